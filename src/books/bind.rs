@@ -1,0 +1,131 @@
+//! Finds a job's tables, and chooses the index that each look-up will use.
+
+use super::layout::Tables;
+use super::{Books, KeyedTable, Layout, Purpose};
+use crate::error::{Error, Result};
+use crate::job::{Idempotency, Job, Reconcile, TableName};
+use crate::record::{Cell, ColumnType, Form, Mapping, Projection};
+use crate::sql::{Access, Column, Session, Table};
+
+impl Books {
+    /// Reads the catalogue, and refuses tables that cannot keep the job's promises.
+    pub async fn open(job: &Job, purpose: Purpose) -> Result<Self> {
+        let mut catalog = Catalog::default();
+        let idempotency = job.idempotency.as_ref();
+        let mut claims = None;
+        if let Some((spec, name)) = idempotency.and_then(|spec| Some((spec, spec.table.as_ref()?))) {
+            claims = match catalog.describe(name).await? {
+                Some(table) => Some((spec, name, table)),
+                None if !spec.is_own_table() => return Err(no_table(name, "idempotency.table")),
+                None if purpose == Purpose::Audit && job.reconcile.is_some() => None,
+                None => {
+                    let remedy = format!("Create it with: kreplay migrate {}", job.path.display());
+                    return Err(Error { remedy, ..no_table(name, "") });
+                }
+            };
+        }
+        let mut target = None;
+        if let Some((url, name)) =
+            idempotency.and_then(|spec| spec.url.clone()).zip(job.sink.as_ref().and_then(|sink| sink.table()))
+        {
+            target = Some(catalog.require(&TableName { url, name: name.to_owned() }, "sink.table").await?);
+        }
+        let mut ledger = None;
+        if let Some(spec) = &job.reconcile {
+            ledger = Some((spec, catalog.require(&spec.table, "reconcile.table").await?));
+        }
+
+        let tables = Tables {
+            claims: claims.as_ref().map(|(.., table)| table),
+            target: target.as_ref(),
+            ledger: ledger.as_ref().map(|(_, table)| table),
+        };
+        let layout = Layout::new(job, tables)?;
+        let claim_columns = tables.claims.map_or(Ok(Vec::new()), |table| columns(table, &layout.claim_values))?;
+        let target = target.filter(|_| !layout.effect.fields.is_empty());
+        let books = Self {
+            claims: claims
+                .map(|(spec, name, table)| bind_claims(job, spec, name, table, layout.claimed_by()))
+                .transpose()?,
+            ledger: ledger.map(|(spec, table)| bind_ledger(spec, table, &layout)).transpose()?,
+            target: target.map(|table| columns(&table, &layout.effect).map(|columns| (table, columns))).transpose()?,
+            claim_columns,
+            layout,
+        };
+        books.preflight(job, purpose, &mut catalog).await?;
+        Ok(books)
+    }
+}
+
+/// A connection for each database that the job names.
+#[derive(Default)]
+pub(super) struct Catalog(Vec<Session>);
+
+impl Catalog {
+    pub fn session(&mut self, url: &crate::sql::DatabaseUrl) -> &mut Session {
+        let known = self.0.iter().position(|session| session.url == *url).unwrap_or_else(|| {
+            self.0.push(Session::new(url, Access::Business));
+            self.0.len() - 1
+        });
+        &mut self.0[known]
+    }
+
+    async fn describe(&mut self, table: &TableName) -> Result<Option<Table>> {
+        let session = self.session(&table.url);
+        session.connect().await.map_err(|error| error.while_doing("connect to the database", &table.url))?;
+        let described = session.dialect().describe(session, &table.name).await;
+        described.map_err(|error| error.while_doing(&format!("describe table {}", table.name), &table.url))
+    }
+
+    async fn require(&mut self, table: &TableName, setting: &str) -> Result<Table> {
+        self.describe(table).await?.ok_or_else(|| no_table(table, setting))
+    }
+}
+
+fn no_table(table: &TableName, setting: &str) -> Error {
+    let remedy = format!("Check `{setting}`, the database in the URL, and that this user may see the table.");
+    Error::refused(format!("table {} does not exist at {}", table.name, table.url), remedy)
+}
+
+fn columns(table: &Table, projection: &Projection) -> Result<Vec<Column>> {
+    projection.fields.iter().map(|field| table.column(&field.name, "the job").cloned()).collect()
+}
+
+/// The key's constant columns, and the row of their values.
+fn constants(table: &Table, key: &Mapping, setting: &str) -> Result<(Vec<Column>, Vec<u8>)> {
+    let (mut columns, mut row) = (Vec::new(), Vec::new());
+    for (name, cell) in key.iter().filter_map(|(name, selector)| Some((name, selector.as_constant()?))) {
+        let column = table.column(name, setting)?;
+        column.holds.fit(cell, Form::Canonical, &mut row).map_err(|misfit| {
+            Error::refused(
+                format!("column {name} of {} cannot hold `{cell}`, which {misfit}", table.name),
+                format!("Correct `{setting}`."),
+            )
+        })?;
+        columns.push(column.clone());
+    }
+    Ok((columns, row))
+}
+
+fn bind_claims(job: &Job, spec: &Idempotency, name: &TableName, table: Table, key: &Projection) -> Result<KeyedTable> {
+    let (key, fixed) = if spec.is_own_table() {
+        let column = |name| {
+            table
+                .column(name, "idempotency.table")
+                .map(|column| Column { holds: ColumnType::ANY_TEXT, ..column.clone() })
+        };
+        let mut scope = Vec::new();
+        Cell::text(&job.name).push(&mut scope);
+        (vec![column("record_key")?], (vec![column("job")?], scope))
+    } else {
+        (columns(&table, key)?, constants(&table, &spec.key, "idempotency.key")?)
+    };
+    let flags = vec![spec.done.clone(), spec.reclaim.clone()];
+    Ok(KeyedTable::new(name.url.clone(), table, key, fixed, flags, Vec::new()))
+}
+
+fn bind_ledger(spec: &Reconcile, table: Table, layout: &Layout) -> Result<KeyedTable> {
+    let (key, values) = (columns(&table, &layout.key)?, columns(&table, &layout.checked)?);
+    let fixed = constants(&table, &spec.key, "reconcile.key")?;
+    Ok(KeyedTable::new(spec.table.url.clone(), table, key, fixed, vec![spec.counted.clone()], values))
+}

@@ -1,0 +1,177 @@
+//! Commands and flags.
+
+use std::path::{Path, PathBuf};
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::{DatabaseUrl, Job, Options, Overrides, Result};
+
+const EXIT_CODES: &str = "Exit codes:
+  0  verified or delivered
+  1  failed; the same command carries on
+  2  refused; nothing was written
+  3  mismatch, incomplete or empty
+  4  stopped; the same command carries on";
+
+/// Replays a bounded piece of a Kafka topic into a business system, gently, once, and proves the result
+#[derive(Parser)]
+#[command(name = "kreplay", version, after_help = EXIT_CODES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Put one JSON document on standard output, and nothing else
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// The form of the logs on standard error; RUST_LOG sets their level
+    #[arg(long, global = true, value_enum, default_value_t = LogFormat::Text, value_name = "FORMAT")]
+    pub log_format: LogFormat,
+    /// The state database [default: SQLite in the user's state directory]
+    #[arg(long, global = true, env = "KREPLAY_STATE", hide_env_values = true, value_name = "URL")]
+    state: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Replay an incident in miniature, on an in-process broker and SQLite
+    Demo {
+        /// Leave the broker up until Ctrl-C, and print the job file's path
+        #[arg(long)]
+        keep: bool,
+    },
+    /// Check a job file, offline
+    Validate {
+        #[command(flatten)]
+        job: JobArgs,
+    },
+    /// Show the window, run the preflight and count what is missing; changes nothing
+    Plan {
+        #[command(flatten)]
+        job: JobArgs,
+        /// Skip the count
+        #[arg(long)]
+        quick: bool,
+    },
+    /// Replay the window and reconcile it, or resume an unfinished run
+    #[command(after_help = EXIT_CODES)]
+    Run {
+        #[command(flatten)]
+        job: JobArgs,
+        #[command(flatten)]
+        how: RunArgs,
+        #[command(flatten)]
+        record: RecordArgs,
+    },
+    /// Compare the window with the tables, key by key; changes nothing
+    Reconcile {
+        #[command(flatten)]
+        job: JobArgs,
+        #[command(flatten)]
+        record: RecordArgs,
+    },
+    /// List runs, newest first
+    Runs {
+        /// A job's file or name
+        job: Option<PathBuf>,
+    },
+    /// Show the window's first records, their keys, and what the sink would get
+    Peek {
+        #[command(flatten)]
+        job: JobArgs,
+        /// How many
+        #[arg(short = 'n', default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..=10_000), value_name = "N")]
+        count: u16,
+    },
+    /// Create kreplay_idempotency in the job's database
+    Migrate {
+        #[command(flatten)]
+        job: JobArgs,
+        /// Print the DDL instead
+        #[arg(long)]
+        print: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct JobArgs {
+    /// The job file
+    job: PathBuf,
+    /// In place of window.from: a time such as 2023-05-12T14:00:00+08:00 or -2h, or earliest
+    #[arg(long, allow_hyphen_values = true, value_name = "BOUND")]
+    from: Option<String>,
+    /// In place of window.to, which is exclusive: a time, now or latest
+    #[arg(long, allow_hyphen_values = true, value_name = "BOUND")]
+    to: Option<String>,
+    /// In place of limit.rate: records a second, or unlimited
+    #[arg(long)]
+    rate: Option<String>,
+    /// In place of the window; may be repeated
+    #[arg(long, value_name = "TOPIC:PARTITION:OFFSET[-LAST]")]
+    only: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    /// Do not ask; required without a terminal
+    #[arg(short, long)]
+    pub yes: bool,
+    /// Abandon an unfinished run, and start a new one
+    #[arg(long, conflicts_with = "resume")]
+    fresh: bool,
+    /// Resume even if the window was relative and is over an hour old
+    #[arg(long)]
+    resume: bool,
+    /// Keep the replay group after a success
+    #[arg(long)]
+    keep_group: bool,
+}
+
+#[derive(Args)]
+pub struct RecordArgs {
+    /// Text for the report, such as the incident's number
+    #[arg(long, value_name = "TEXT")]
+    note: Option<String>,
+    /// Write report.json, findings.csv and applied.csv here
+    #[arg(long, value_name = "DIR")]
+    report_dir: Option<PathBuf>,
+}
+
+impl Cli {
+    pub fn options(&self) -> Result<Options> {
+        let state =
+            self.state.as_deref().filter(|url| !url.is_empty()).map(|url| DatabaseUrl::parse(url, Path::new("")));
+        let blame = |error: crate::Error| crate::Error { cause: format!("--state: {error}"), ..error };
+        Ok(Options { state: state.transpose().map_err(blame)?, ..Options::default() })
+    }
+}
+
+impl JobArgs {
+    pub fn load(&self) -> Result<Job> {
+        Job::load(
+            &self.job,
+            &Overrides {
+                from: self.from.clone(),
+                to: self.to.clone(),
+                rate: self.rate.clone(),
+                only: self.only.clone(),
+            },
+        )
+    }
+}
+
+impl RunArgs {
+    pub fn options(&self, options: Options) -> Options {
+        Options { fresh: self.fresh, resume: self.resume, keep_group: self.keep_group, ..options }
+    }
+}
+
+impl RecordArgs {
+    pub fn options(&self, options: Options) -> Options {
+        Options { note: self.note.clone(), report_dir: self.report_dir.clone(), ..options }
+    }
+}

@@ -1,0 +1,154 @@
+//! The job file's shape, with the place of every value that may need blaming.
+
+use indexmap::IndexMap;
+use serde::de;
+use serde::{Deserialize, Deserializer};
+use toml::{Spanned, Value};
+
+pub type Text = Spanned<String>;
+pub type Selectors = Spanned<IndexMap<String, Spanned<Value>>>;
+
+/// Keys of the job format that this version does not have, by table. They are refused rather than ignored.
+pub const NOT_BUILT: [(&str, &[&str]); 5] = [
+    ("", &["schedule", "notify"]),
+    ("source", &["topics", "schema_registry", "filter", "client_config", "bytes_per_second"]),
+    ("limit", &["bytes_per_second", "max_pause", "guard"]),
+    ("idempotency", &["version", "redo"]),
+    ("errors", &["dead_letter_topic"]),
+];
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct JobFile {
+    pub name: Text,
+    pub source: Source,
+    pub window: Option<Spanned<Window>>,
+    pub limit: Option<Spanned<Limit>>,
+    pub idempotency: Option<Spanned<Idempotency>>,
+    pub sink: Option<Spanned<Sink>>,
+    pub errors: Option<Errors>,
+    pub reconcile: Option<Spanned<Reconcile>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub struct Source {
+    pub brokers: Spanned<Names>,
+    pub topic: Text,
+    pub partitions: Option<Spanned<Vec<u16>>>,
+    pub format: Option<Text>,
+    pub key_format: Option<Text>,
+    pub tombstones: Option<Text>,
+    pub live_group: Option<Text>,
+    pub group_prefix: Option<Text>,
+    pub properties: Option<IndexMap<String, Spanned<Value>>>,
+    pub stall_timeout: Option<Text>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub struct Window {
+    pub from: Option<Spanned<Value>>,
+    pub to: Option<Spanned<Value>>,
+    pub timezone: Option<Text>,
+    pub lateness: Option<Text>,
+    pub gaps: Option<Text>,
+    #[serde(default)]
+    pub allow_empty: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub struct Limit {
+    pub rate: Option<Spanned<Value>>,
+    pub batch: Option<Spanned<Whole>>,
+    pub concurrency: Option<Spanned<Whole>>,
+    pub lookup_duty: Option<Spanned<f64>>,
+    pub max_applied: Option<Spanned<Whole>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub struct Idempotency {
+    pub key: Selectors,
+    pub url: Option<Text>,
+    pub table: Option<Text>,
+    #[serde(rename = "where")]
+    pub done: Option<Text>,
+    pub reclaim: Option<Text>,
+    pub columns: Option<Selectors>,
+    #[serde(default)]
+    pub allow_unmatched: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub struct Sink {
+    #[serde(rename = "type")]
+    pub kind: Text,
+    pub order: Option<Text>,
+    pub table: Option<Text>,
+    pub columns: Option<Selectors>,
+    pub statements: Option<Spanned<Vec<Statement>>>,
+    pub params: Option<Selectors>,
+    pub path: Option<Text>,
+    pub format: Option<Text>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { sql = \"UPDATE ...\" }")]
+pub struct Statement {
+    pub sql: Text,
+    pub expect_rows: Option<Spanned<Value>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub struct Errors {
+    pub max_failed: Option<Spanned<Whole>>,
+    pub retries: Option<Spanned<Whole>>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub struct Reconcile {
+    pub table: Option<Text>,
+    pub url: Option<Text>,
+    pub key: Option<Spanned<Value>>,
+    #[serde(rename = "where")]
+    pub counted: Option<Text>,
+    pub rows: Option<Spanned<Value>>,
+    pub compare: Option<Selectors>,
+    pub sum: Option<Spanned<Names>>,
+    pub group_by: Option<Spanned<Names>>,
+    pub settle: Option<Text>,
+    #[serde(default)]
+    pub allow_scan: bool,
+}
+
+/// A value as text, without a string's quotes.
+pub fn scalar(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+/// A count; also as a string, since only strings can hold `${VAR}`.
+pub struct Whole(pub u64);
+
+impl<'de> Deserialize<'de> for Whole {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let text = scalar(&Value::deserialize(input)?);
+        text.trim().parse().map(Self).map_err(|_| de::Error::custom(format!("expected a whole number, not `{text}`")))
+    }
+}
+
+/// One string, or a list of them.
+pub struct Names(pub Vec<String>);
+
+impl<'de> Deserialize<'de> for Names {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        match Value::deserialize(input)? {
+            Value::String(name) => Ok(Self(vec![name])),
+            list => list.try_into().map(Self).map_err(|_| de::Error::custom("expected a string or a list of strings")),
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! The parts of a job that must stay as they are between a stop and a resume.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{Effect, FileFormat, Job, Sink, TableName};
+use crate::record::{Format, Mapping};
+
+/// A hash for each part, since a constant or a statement may hold a secret. The state database stores these, so
+/// what goes into them must not change for a job that stays the same.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Fingerprint(BTreeMap<String, String>);
+
+impl Fingerprint {
+    pub fn of(job: &Job) -> Self {
+        let source = &job.source;
+        let format = |format| match format {
+            Format::Json => "json",
+            Format::Text => "text",
+            Format::Bytes => "bytes",
+        };
+        let claims = job.idempotency.as_ref();
+        let parts = [
+            ("topic or partitions", json!([source.topic, source.partitions])),
+            (
+                "formats or `tombstones`",
+                json!([format(source.format), format(source.key_format), source.skip_tombstones]),
+            ),
+            ("idempotency key", json!(claims.map(|spec| mapping(&spec.key)))),
+            (
+                "idempotency table",
+                json!(claims.map(|spec| json!([spec.table.as_ref().map(table), mapping(&spec.columns)]))),
+            ),
+            ("reconcile key", json!(job.reconcile.as_ref().map(|spec| mapping(&spec.key)))),
+            ("sink", json!(job.sink.as_ref().map(sink))),
+        ];
+        Self(
+            parts
+                .into_iter()
+                .map(|(name, part)| (name.to_owned(), format!("{:016x}", xxh3_64(part.to_string().as_bytes()))))
+                .collect(),
+        )
+    }
+
+    /// The names of the parts that differ.
+    pub fn changes_since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = &'a String> {
+        earlier.0.iter().filter(|(name, hash)| self.0.get(*name) != Some(hash)).map(|(name, _)| name)
+    }
+}
+
+fn mapping(mapping: &Mapping) -> Value {
+    json!(mapping.iter().map(|(name, selector)| (name, selector.to_string())).collect::<BTreeMap<_, _>>())
+}
+
+/// Not the host, which a failover changes.
+fn table(table: &TableName) -> Value {
+    json!([table.url.database(), table.name])
+}
+
+fn sink(sink: &Sink) -> Value {
+    match sink {
+        Sink::Sql { effect: Effect::Table(table), values } => json!([table, mapping(values)]),
+        Sink::Sql { effect: Effect::Statements(statements, _), values } => {
+            json!([statements.iter().map(|statement| &statement.text).collect::<Vec<_>>(), mapping(values)])
+        }
+        Sink::File { path, format } => {
+            json!([path.as_ref().map(|path| path.to_string_lossy()), *format == FileFormat::Value])
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Kafka clients with the settings that no job may change.
+
+use std::ops::Deref;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
+use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::{ClientConfig, ClientContext};
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::job::Source;
+
+/// The deadline of one request.
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Keeps the client's last complaint, which explains a later timeout.
+#[derive(Default)]
+pub struct Complaints(Mutex<Option<String>>);
+
+impl ClientContext for Complaints {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        tracing::debug!(target: "librdkafka", "{facility} {message}");
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        tracing::debug!(target: "librdkafka", "{reason}");
+        if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
+            *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(reason.to_owned());
+        }
+    }
+}
+
+impl ConsumerContext for Complaints {}
+
+/// Closes its client on a thread of its own, because that can block for as long as a broker is silent.
+pub struct Handle<T: Send + Sync + 'static>(Arc<T>);
+
+impl<T: Send + Sync + 'static> Deref for Handle<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T: Send + Sync + 'static> Drop for Handle<T> {
+    fn drop(&mut self) {
+        let mut client = self.0.clone();
+        _ = std::thread::Builder::new().spawn(move || {
+            // The last owner closes it, and that must be this thread.
+            while let Err(shared) = Arc::try_unwrap(client) {
+                client = shared;
+                std::thread::yield_now();
+            }
+        });
+    }
+}
+
+pub type Consumer = Handle<BaseConsumer<Complaints>>;
+
+impl Consumer {
+    /// A consumer that never joins `group`, and commits to it only when told. The job's properties override `tuning`.
+    pub fn new(source: &Source, group: Option<&str>, committed_only: bool, tuning: &[(&str, String)]) -> Result<Self> {
+        let mut config = config(source, tuning);
+        // librdkafka wants a group even for reading assigned partitions; one that gets no commit never comes to exist.
+        let unused_group = format!("{}read-only", source.group_prefix);
+        config
+            .set("group.id", group.unwrap_or(&unused_group))
+            .set("enable.auto.commit", "false")
+            .set("enable.auto.offset.store", "false")
+            .set("auto.offset.reset", "error")
+            .set("enable.partition.eof", "true")
+            .set("check.crcs", "true")
+            .set("isolation.level", if committed_only { "read_committed" } else { "read_uncommitted" });
+        create(&config)
+    }
+
+    /// Handles the client's events, and says what it last complained of.
+    pub fn complaint(&self) -> Option<String> {
+        for _ in 0..16 {
+            self.poll(Duration::ZERO);
+        }
+        self.context().0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn failure(&self, action: &str, cause: impl std::fmt::Display) -> Error {
+        let complaint = self.complaint().map(|complaint| format!(" ({complaint})")).unwrap_or_default();
+        let remedy = "Check `source.brokers`, that the brokers are up and this machine reaches them, then run the same command again.";
+        Error::new(ErrorKind::Kafka, format!("cannot {action}: {cause}{complaint}"), remedy)
+    }
+}
+
+pub fn config(source: &Source, tuning: &[(&str, String)]) -> ClientConfig {
+    let mut config = ClientConfig::new();
+    config.set("client.id", "kreplay").set("enable.metrics.push", "false").set("reconnect.backoff.max.ms", "1000");
+    config.extend(tuning.iter().map(|(name, value)| ((*name).to_owned(), value.clone())));
+    config.extend(source.properties.0.iter().cloned());
+    config.set("bootstrap.servers", &source.brokers).set("allow.auto.create.topics", "false");
+    config
+}
+
+pub fn create<T: FromClientConfigAndContext<Complaints> + Send + Sync>(config: &ClientConfig) -> Result<Handle<T>> {
+    config.create_with_context(Complaints::default()).map(|client| Handle(Arc::new(client))).map_err(|error| {
+        // The whole error would quote the setting's value.
+        let why = match error {
+            KafkaError::ClientConfig(_, _, name, _) => format!("`{name}` is not valid"),
+            other => other.to_string(),
+        };
+        Error::job(format!("cannot start a Kafka client: {why}"), "Correct `source.properties`.")
+    })
+}

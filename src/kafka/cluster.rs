@@ -1,0 +1,244 @@
+//! Questions to the brokers: partitions, offsets, settings and groups. None of them changes anything.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
+use rdkafka::consumer::Consumer as _;
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::{Offset, TopicPartitionList};
+
+use super::client::{self, Complaints, Consumer, REQUEST_TIMEOUT};
+use super::{Stretch, raw};
+use crate::error::{Error, ErrorKind, Result};
+use crate::job::Source;
+use crate::words;
+
+/// Which offset of each partition is wanted.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Seek {
+    LogStart,
+    /// Past open transactions too.
+    LogEnd,
+    /// Where the first open transaction starts, or else the log's end.
+    StableEnd,
+    /// The first record in offset order whose timestamp is at least these milliseconds.
+    Time(i64),
+}
+
+/// What the topic's configuration says about records going away.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct TopicSettings {
+    pub compacted: bool,
+    pub log_append_time: bool,
+    pub retention_millis: Option<i64>,
+    pub limited_by_size: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Cluster {
+    pub id: String,
+    pub source: Arc<Source>,
+    consumer: Arc<Consumer>,
+    /// How long a question is asked again while the brokers fail.
+    patience: Duration,
+}
+
+impl Cluster {
+    pub async fn connect(source: &Source) -> Result<Self> {
+        let consumer = Arc::new(Consumer::new(source, None, false, &[])?);
+        let mut cluster =
+            Self { id: String::new(), source: Arc::new(source.clone()), consumer, patience: Duration::ZERO };
+        cluster.id = cluster
+            .blocking(|cluster| {
+                let id = cluster.consumer.client().fetch_cluster_id(REQUEST_TIMEOUT);
+                id.ok_or_else(|| {
+                    cluster
+                        .consumer
+                        .failure(&format!("reach Kafka at {}", cluster.source.brokers), "no broker answered")
+                })
+            })
+            .await?;
+        Ok(cluster)
+    }
+
+    /// For use once work has begun, when a restarting broker is worth waiting for.
+    pub fn patient(&self) -> Self {
+        Self { patience: self.source.stall_timeout, ..self.clone() }
+    }
+
+    async fn blocking<T: Send + 'static>(&self, work: impl FnOnce(&Self) -> Result<T> + Send + 'static) -> Result<T> {
+        let cluster = self.clone();
+        tokio::task::spawn_blocking(move || work(&cluster)).await?
+    }
+
+    /// Leaders and coordinators move at any time, so even an impatient question gets two seconds of attempts.
+    fn persist<T>(&self, mut ask: impl FnMut() -> KafkaResult<T>) -> KafkaResult<T> {
+        let deadline = Instant::now() + self.patience.max(Duration::from_secs(2));
+        loop {
+            match ask() {
+                Err(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(200)),
+                answer => return answer,
+            }
+        }
+    }
+
+    /// The topic's partitions, and those of them that have no leader.
+    pub async fn partitions(&self) -> Result<(Vec<i32>, Vec<i32>)> {
+        self.blocking(|cluster| {
+            let (consumer, topic) = (&cluster.consumer, &cluster.source.topic);
+            let metadata = cluster.persist(|| consumer.fetch_metadata(Some(topic), REQUEST_TIMEOUT));
+            let metadata = metadata.map_err(|error| consumer.failure(&format!("describe topic {topic}"), error))?;
+            let described = metadata.topics().first().ok_or_else(|| cluster.unknown_topic())?;
+            match described.error().map(RDKafkaErrorCode::from) {
+                None => {}
+                Some(RDKafkaErrorCode::UnknownTopicOrPartition | RDKafkaErrorCode::UnknownTopic) => {
+                    return Err(cluster.unknown_topic());
+                }
+                Some(RDKafkaErrorCode::TopicAuthorizationFailed) => {
+                    return Err(Error::refused(
+                        format!("this client has no Describe right on topic {topic}"),
+                        "Grant Describe and Read on it.",
+                    ));
+                }
+                Some(code) => return Err(consumer.failure(&format!("describe topic {topic}"), code)),
+            }
+            let mut all: Vec<_> = described.partitions().iter().map(|partition| partition.id()).collect();
+            all.sort_unstable();
+            Ok((
+                all,
+                described
+                    .partitions()
+                    .iter()
+                    .filter(|partition| partition.leader() < 0)
+                    .map(|partition| partition.id())
+                    .collect(),
+            ))
+        })
+        .await
+    }
+
+    fn unknown_topic(&self) -> Error {
+        let everything = self.consumer.fetch_metadata(None, REQUEST_TIMEOUT).ok();
+        let guess = words::did_you_mean(
+            &self.source.topic,
+            everything.iter().flat_map(|all| all.topics()).map(|topic| topic.name()),
+        );
+        let cause = format!("topic {} does not exist at {}", self.source.topic, self.source.brokers);
+        Error::new(ErrorKind::Kafka, cause, format!("{guess}Check `source.topic` and `source.brokers`."))
+    }
+
+    pub async fn topic_id(&self) -> Result<String> {
+        self.blocking(|cluster| {
+            let (consumer, topic) = (&cluster.consumer, &cluster.source.topic);
+            let id = cluster.persist(|| raw::topic_id(consumer, topic, REQUEST_TIMEOUT).ok_or(KafkaError::Canceled));
+            id.map_err(|_| consumer.failure(&format!("describe topic {topic}"), "it is gone, or no broker answered"))
+        })
+        .await
+    }
+
+    /// An offset for each partition; `None` where no record matches a time.
+    pub async fn seek(&self, partitions: &[Stretch], seek: Seek) -> Result<Vec<Option<i64>>> {
+        let partitions = partitions.to_vec();
+        let wanted = match seek {
+            Seek::LogStart => Offset::Beginning,
+            Seek::LogEnd | Seek::StableEnd => Offset::End,
+            Seek::Time(millis) => Offset::Offset(millis),
+        };
+        self.blocking(move |cluster| {
+            let careful =
+                matches!(seek, Seek::StableEnd).then(|| Consumer::new(&cluster.source, None, true, &[])).transpose()?;
+            let consumer = careful.as_ref().unwrap_or(&cluster.consumer);
+            let ask =
+                || offsets(&consumer.offsets_for_times(list(&partitions, |_| wanted)?, REQUEST_TIMEOUT)?, &partitions);
+            cluster.persist(ask).map_err(|error| {
+                cluster.consumer.failure(&format!("look up offsets of {}", cluster.source.topic), error)
+            })
+        })
+        .await
+    }
+
+    /// The log's start or end in each partition.
+    pub async fn edges(&self, partitions: &[Stretch], seek: Seek) -> Result<Vec<i64>> {
+        let edges = self.seek(partitions, seek).await?.into_iter().collect::<Option<_>>();
+        edges.ok_or_else(|| {
+            self.consumer.failure(&format!("look up offsets of {}", self.source.topic), "a partition gave none")
+        })
+    }
+
+    /// What a group has committed in each partition.
+    pub async fn committed(&self, group: &str, partitions: &[Stretch]) -> Result<Vec<Option<i64>>> {
+        let (group, partitions) = (group.to_owned(), partitions.to_vec());
+        self.blocking(move |cluster| {
+            let consumer = Consumer::new(&cluster.source, Some(&group), false, &[])?;
+            // A new cluster makes its offsets topic at the first such question, which takes a while.
+            let ask = || {
+                offsets(
+                    &consumer.committed_offsets(list(&partitions, |_| Offset::Invalid)?, 2 * REQUEST_TIMEOUT)?,
+                    &partitions,
+                )
+            };
+            cluster.persist(ask).map_err(|error| consumer.failure(&format!("read the offsets of group {group}"), error))
+        })
+        .await
+    }
+
+    pub async fn knows_group(&self, group: &str, partitions: &[Stretch]) -> Result<bool> {
+        let name = group.to_owned();
+        let is_listed = self.blocking(move |cluster| {
+            let listed = cluster.consumer.fetch_group_list(Some(&name), REQUEST_TIMEOUT);
+            // Listing needs every broker, and a right that the job may lack. The offsets below are what a commit could harm.
+            Ok(listed.is_ok_and(|listed| listed.groups().iter().any(|known| known.name() == name)))
+        });
+        Ok(is_listed.await? || self.committed(group, partitions).await?.iter().any(Option::is_some))
+    }
+
+    /// `None` if the brokers will not say.
+    pub async fn settings(&self) -> Option<TopicSettings> {
+        let admin = client::create::<AdminClient<Complaints>>(&client::config(&self.source, &[])).ok()?;
+        let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT));
+        let described = admin
+            .describe_configs(&[ResourceSpecifier::Topic(&self.source.topic)], &options)
+            .await
+            .ok()?
+            .pop()?
+            .ok()?;
+        let settings: HashMap<_, _> =
+            described.entries.into_iter().filter_map(|entry| Some((entry.name, entry.value?))).collect();
+        let policy = settings.get("cleanup.policy")?;
+        let limit = |name: &str| {
+            settings.get(name)?.parse::<i64>().ok().filter(|limit| *limit >= 0 && policy.contains("delete"))
+        };
+        Some(TopicSettings {
+            compacted: policy.contains("compact"),
+            log_append_time: settings.get("message.timestamp.type").is_some_and(|kind| kind == "LogAppendTime"),
+            retention_millis: limit("retention.ms"),
+            limited_by_size: limit("retention.bytes").is_some(),
+        })
+    }
+}
+
+pub(super) fn list<'a>(
+    partitions: impl IntoIterator<Item = &'a Stretch>,
+    mut offset: impl FnMut(&Stretch) -> Offset,
+) -> KafkaResult<TopicPartitionList> {
+    let mut list = TopicPartitionList::new();
+    for stretch in partitions {
+        list.add_partition(&stretch.topic, stretch.partition).set_offset(offset(stretch))?;
+    }
+    Ok(list)
+}
+
+/// An answer can be `Ok` although a partition failed, and that element then still holds the question.
+pub(super) fn offsets(answer: &TopicPartitionList, partitions: &[Stretch]) -> KafkaResult<Vec<Option<i64>>> {
+    let elements = answer.elements();
+    let by_name: HashMap<_, _> =
+        elements.iter().map(|element| ((element.topic(), element.partition()), element)).collect();
+    let offset = |stretch: &Stretch| {
+        let element = by_name.get(&(stretch.topic.as_str(), stretch.partition));
+        let element = element.ok_or(KafkaError::OffsetFetch(RDKafkaErrorCode::UnknownPartition))?;
+        element.error().map(|()| element.offset().to_raw().filter(|offset| *offset >= 0))
+    };
+    partitions.iter().map(offset).collect()
+}

@@ -1,0 +1,49 @@
+//! Everything that talks to the brokers.
+
+mod client;
+mod cluster;
+mod cursor;
+mod group;
+#[allow(unsafe_code)]
+mod raw;
+mod reader;
+
+use std::ops::Range;
+
+pub(crate) use cluster::{Cluster, Seek, TopicSettings};
+pub(crate) use cursor::{LATE_STREAK, Place, Times};
+pub(crate) use group::ReplayGroup;
+pub(crate) use reader::{Coverage, Reader, Reading};
+
+/// A stretch of one partition's log.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Stretch {
+    pub topic: String,
+    pub partition: i32,
+    pub offsets: Range<i64>,
+    /// If not empty, only the offsets in these ranges count.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub only: Vec<Range<i64>>,
+}
+
+impl Stretch {
+    pub fn new(topic: &str, partition: i32, offsets: Range<i64>) -> Self {
+        Self { topic: topic.to_owned(), partition, offsets, only: Vec::new() }
+    }
+
+    /// The same partition, between other offsets.
+    pub fn over(&self, offsets: Range<i64>) -> Self {
+        Self { offsets, ..self.clone() }
+    }
+
+    pub fn len(&self) -> u64 {
+        (self.offsets.end - self.offsets.start).max(0).cast_unsigned()
+    }
+}
+
+impl std::fmt::Display for Stretch {
+    /// `TOPIC:PARTITION:FIRST-LAST`, as `--only` takes it.
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{}:{}:{}-{}", self.topic, self.partition, self.offsets.start, self.offsets.end - 1)
+    }
+}

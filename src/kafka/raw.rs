@@ -1,0 +1,185 @@
+//! The librdkafka calls that rdkafka does not wrap, and all of kreplay's `unsafe`.
+
+use std::ffi::{CStr, CString, c_void};
+use std::ptr::{self, NonNull};
+use std::time::Duration;
+
+use rdkafka::bindings as sys;
+use rdkafka::consumer::Consumer as _;
+use rdkafka::error::RDKafkaErrorCode;
+
+use super::client::Consumer;
+
+/// A queue of our own. The partitions' records are forwarded to it, so that they can be taken in batches.
+pub struct Queue<'a> {
+    consumer: &'a Consumer,
+    queue: NonNull<sys::rd_kafka_queue_t>,
+    taken: Vec<Message>,
+}
+
+impl<'a> Queue<'a> {
+    pub fn new(consumer: &'a Consumer) -> Option<Self> {
+        // SAFETY: the client is alive, and the borrow keeps it so for longer than the queue.
+        let queue = NonNull::new(unsafe { sys::rd_kafka_queue_new(consumer.client().native_ptr()) })?;
+        Some(Self { consumer, queue, taken: Vec::new() })
+    }
+
+    /// Must come before the partition is assigned.
+    pub fn receive(&self, topic: &str, partition: i32) -> Option<()> {
+        let topic = CString::new(topic).ok()?;
+        // SAFETY: the pointers are live. Forwarding belongs to the partition, and outlasts our handle on its queue.
+        unsafe {
+            let client = self.consumer.client().native_ptr();
+            let from = NonNull::new(sys::rd_kafka_queue_get_partition(client, topic.as_ptr(), partition))?;
+            sys::rd_kafka_queue_forward(from.as_ptr(), self.queue.as_ptr());
+            sys::rd_kafka_queue_destroy(from.as_ptr());
+        }
+        Some(())
+    }
+
+    /// Up to `most` messages; it waits only while there is none. The previous ones are freed.
+    pub fn take(&mut self, most: usize, wait: Duration) -> &[Message] {
+        self.fill(most, Duration::ZERO);
+        if self.taken.is_empty() {
+            self.fill(1, wait);
+        }
+        &self.taken
+    }
+
+    fn fill(&mut self, most: usize, wait: Duration) {
+        self.taken.clear();
+        self.taken.reserve(most);
+        // SAFETY: `Message` is a transparent, non-null message pointer, there is room for `most`, and librdkafka
+        // says how many it wrote.
+        unsafe {
+            let count = sys::rd_kafka_consume_batch_queue(
+                self.queue.as_ptr(),
+                millis(wait),
+                self.taken.as_mut_ptr().cast(),
+                most,
+            );
+            self.taken.set_len(count.max(0).cast_unsigned());
+        }
+    }
+}
+
+impl Drop for Queue<'_> {
+    fn drop(&mut self) {
+        self.taken.clear();
+        // SAFETY: the queue is ours, and is not used again.
+        unsafe { sys::rd_kafka_queue_destroy(self.queue.as_ptr()) }
+    }
+}
+
+/// A record, or a partition's error.
+#[repr(transparent)]
+pub struct Message(NonNull<sys::rd_kafka_message_t>);
+
+impl Message {
+    fn fields(&self) -> &sys::rd_kafka_message_t {
+        // SAFETY: the message is ours until it is dropped.
+        unsafe { self.0.as_ref() }
+    }
+
+    pub fn error(&self) -> Option<RDKafkaErrorCode> {
+        let error = self.fields().err;
+        (error != sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR).then(|| error.into())
+    }
+
+    /// Equal for messages of one topic and partition, and cheaper than the topic's name.
+    pub fn origin(&self) -> (usize, i32) {
+        (self.fields().rkt.addr(), self.fields().partition)
+    }
+
+    pub fn topic(&self) -> &[u8] {
+        match self.fields().rkt {
+            topic if topic.is_null() => b"",
+            // SAFETY: the message holds a reference on its topic, whose name is a C string.
+            topic => unsafe { CStr::from_ptr(sys::rd_kafka_topic_name(topic)) }.to_bytes(),
+        }
+    }
+
+    pub fn offset(&self) -> i64 {
+        self.fields().offset
+    }
+
+    pub fn timestamp(&self) -> Option<i64> {
+        // SAFETY: the message is live, and the timestamp's type need not be asked for.
+        Some(unsafe { sys::rd_kafka_message_timestamp(self.0.as_ptr(), ptr::null_mut()) }).filter(|millis| *millis >= 0)
+    }
+
+    pub fn key(&self) -> Option<&[u8]> {
+        // SAFETY: the pointer and length are the message's own.
+        unsafe { bytes(self.fields().key, self.fields().key_len) }
+    }
+
+    /// For an error, its description.
+    pub fn value(&self) -> Option<&[u8]> {
+        // SAFETY: the pointer and length are the message's own.
+        unsafe { bytes(self.fields().payload, self.fields().len) }
+    }
+
+    /// Unlike rdkafka's own, this does not panic on a name that is not UTF-8.
+    pub fn each_header(&self, mut visit: impl FnMut(&[u8], Option<&[u8]>)) {
+        const OK: sys::rd_kafka_resp_err_t = sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR;
+        let (mut headers, mut name, mut value, mut size, mut index) = (ptr::null_mut(), ptr::null(), ptr::null(), 0, 0);
+        // SAFETY: the headers, names and values belong to the message, and are read only after a call that succeeded.
+        unsafe {
+            if sys::rd_kafka_message_headers(self.0.as_ptr(), &raw mut headers) != OK {
+                return;
+            }
+            while sys::rd_kafka_header_get_all(headers, index, &raw mut name, &raw mut value, &raw mut size) == OK {
+                visit(CStr::from_ptr(name).to_bytes(), bytes(value, size));
+                index += 1;
+            }
+        }
+    }
+}
+
+impl Drop for Message {
+    fn drop(&mut self) {
+        // SAFETY: the message is ours, and is not used again.
+        unsafe { sys::rd_kafka_message_destroy(self.0.as_ptr()) }
+    }
+}
+
+/// # Safety
+/// `start` is null, or points at `length` bytes that live for `'a`.
+unsafe fn bytes<'a>(start: *const c_void, length: usize) -> Option<&'a [u8]> {
+    // SAFETY: as the caller promises.
+    (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start.cast(), length) })
+}
+
+fn millis(time: Duration) -> i32 {
+    time.as_millis().try_into().unwrap_or(i32::MAX)
+}
+
+/// The id that tells a topic from an earlier one of the same name; all zeros on brokers before 2.8.
+pub fn topic_id(consumer: &Consumer, topic: &str, timeout: Duration) -> Option<String> {
+    let (queue, topic) = (Queue::new(consumer)?, CString::new(topic).ok()?);
+    // SAFETY: the request copies the names. What the event holds is checked for null and read before it is destroyed.
+    unsafe {
+        let topics = sys::rd_kafka_TopicCollection_of_topic_names([topic.as_ptr()].as_mut_ptr(), 1);
+        sys::rd_kafka_DescribeTopics(consumer.client().native_ptr(), topics, ptr::null(), queue.queue.as_ptr());
+        sys::rd_kafka_TopicCollection_destroy(topics);
+        let event = NonNull::new(sys::rd_kafka_queue_poll(queue.queue.as_ptr(), millis(timeout)))?.as_ptr();
+        let read = || {
+            let result = sys::rd_kafka_event_DescribeTopics_result(event);
+            let mut count = 0;
+            let descriptions =
+                (!result.is_null()).then(|| sys::rd_kafka_DescribeTopics_result_topics(result, &raw mut count))?;
+            let description = (count == 1).then(|| *descriptions)?;
+            let id = sys::rd_kafka_TopicDescription_error(description)
+                .is_null()
+                .then(|| sys::rd_kafka_TopicDescription_topic_id(description))?;
+            Some(format!(
+                "{:016x}{:016x}",
+                sys::rd_kafka_Uuid_most_significant_bits(id),
+                sys::rd_kafka_Uuid_least_significant_bits(id)
+            ))
+        };
+        let id = read();
+        sys::rd_kafka_event_destroy(event);
+        id
+    }
+}

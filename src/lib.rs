@@ -1,0 +1,50 @@
+//! Replays a bounded piece of a Kafka topic into a business system, gently, once, and proves the result.
+//!
+//! ```no_run
+//! use kreplay::{Control, Job, Options, Overrides, Run};
+//!
+//! # async fn replay() -> kreplay::Result<()> {
+//! let job = Job::load("replay-jobs/pay-notify.toml".as_ref(), &Overrides::default())?;
+//! let control = Control::default();
+//! let run = Run::prepare(&job, &Options::default(), &control).await?;
+//! println!("{}", run.plan());
+//! println!("{}", run.execute(&control).await?);
+//! # Ok(())
+//! # }
+//! ```
+
+#![warn(missing_docs)]
+
+mod books;
+pub mod cli;
+mod control;
+mod error;
+mod job;
+mod kafka;
+mod limit;
+mod plan;
+mod reconcile;
+mod record;
+mod replay;
+pub mod report;
+mod run;
+pub mod sink;
+mod sql;
+mod state;
+mod words;
+
+pub use control::{Control, Phase, Progress};
+pub use error::{Error, ErrorKind, Place, Result};
+pub use job::{Job, Overrides};
+pub use record::{Batch, Cell, Item, Kind, Record, Row};
+pub use report::{Report, Verdict};
+pub use run::{Options, Peeked, Run, migrate, migration, peek, plan, reconcile, runs};
+pub use sql::DatabaseUrl;
+pub use state::{RunSummary, Status};
+
+/// Property tests draw the same cases every time.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(20_230_512), failure_persistence: None, ..Config::default() }
+}

@@ -1,0 +1,172 @@
+//! From a window to frozen ranges of offsets, and the preflight that needs the brokers.
+
+mod bounds;
+mod gaps;
+mod live_group;
+mod notes;
+mod probe;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::gaps::lost_heads;
+pub(crate) use self::probe::Sample;
+use crate::books::{Books, Purpose};
+use crate::control::Control;
+use crate::error::{Error, Result};
+use crate::job::{Extent, Job, Lateness};
+use crate::kafka::{Cluster, Reading, Seek, Stretch, Times, TopicSettings};
+use crate::words;
+
+/// A tail above both of these is refused until the job says how late a record can be.
+const MOST_TAIL: u64 = 50_000_000;
+const MOST_TAIL_PER_RECORD: u64 = 10;
+
+/// What a run reads. It is frozen before the first delivery, and the state database stores it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Plan {
+    pub planned_at: Timestamp,
+    pub topic_id: String,
+    /// One for each partition. A position's slot is an index into this.
+    pub stretches: Vec<Stretch>,
+    /// For each stretch, where the window would end if timestamps rose with offsets. The rest is the tail.
+    pub likely_ends: Vec<i64>,
+    pub times: Times,
+    pub largest_record: usize,
+    /// Why part of the window may be gone. Any of these makes the verdict `incomplete`.
+    pub gaps: Vec<String>,
+    pub caveats: Vec<String>,
+}
+
+/// A new plan, and what was learnt on the way.
+pub(crate) struct Planned {
+    pub plan: Plan,
+    pub sample: Sample,
+    /// What the operator should know before saying yes.
+    pub notes: Vec<String>,
+}
+
+/// The topic at the moment of planning.
+struct Log {
+    /// Each partition of the job, from its first offset to its end.
+    whole: Vec<Stretch>,
+    settings: Option<TopicSettings>,
+    now: Timestamp,
+}
+
+impl Plan {
+    pub async fn make(
+        job: &Job,
+        cluster: &Cluster,
+        books: &Arc<Books>,
+        purpose: Purpose,
+        control: &Control,
+    ) -> Result<Planned> {
+        let partitions = partitions(job, cluster).await?;
+        let now = Timestamp::now();
+        // The start first: an end read before it could already be behind it.
+        let starts = cluster.edges(&partitions, Seek::LogStart).await?;
+        let (ends, stable_ends, topic_id, settings) = tokio::join!(
+            cluster.edges(&partitions, Seek::LogEnd),
+            cluster.edges(&partitions, Seek::StableEnd),
+            cluster.topic_id(),
+            cluster.settings()
+        );
+        let whole =
+            partitions.iter().zip(starts).zip(ends?).map(|((partition, start), end)| partition.over(start..end));
+        let log = Log { whole: whole.collect(), settings, now };
+
+        let mut plan = bounds::resolve(job, cluster, &log, topic_id?).await?;
+        let (sample, has_older) = probe::cross_check(&mut plan, &log, cluster, books, control).await?;
+        gaps::check(job, &mut plan, &log, &has_older)?;
+        if plan.times.give_up.is_none() && job.window.lateness == Lateness::Unset {
+            plan.refuse_long_tail()?;
+        }
+        let mut notes = notes::gather(job, &mut plan, &log, &stable_ends?);
+        if purpose == Purpose::Deliver {
+            notes.extend(live_group::check(job, &plan, cluster, books, &sample).await?);
+        }
+        Ok(Planned { plan, sample, notes })
+    }
+
+    /// Offsets that are likely to be in the window. Markers and compaction make this more than its records.
+    pub fn likely_records(&self) -> u64 {
+        let likely = |(stretch, end): (&Stretch, &i64)| match stretch.only.as_slice() {
+            [] => stretch.over(stretch.offsets.start..*end).len(),
+            ranges => ranges.iter().map(|range| stretch.over(range.clone()).len()).sum(),
+        };
+        self.stretches.iter().zip(&self.likely_ends).map(likely).sum()
+    }
+
+    pub fn tail(&self) -> u64 {
+        self.stretches
+            .iter()
+            .zip(&self.likely_ends)
+            .map(|(stretch, end)| stretch.over(*end..stretch.offsets.end).len())
+            .sum()
+    }
+
+    fn refuse_long_tail(&self) -> Result<()> {
+        if self.tail() <= MOST_TAIL.max(self.likely_records().saturating_mul(MOST_TAIL_PER_RECORD)) {
+            return Ok(());
+        }
+        Err(Error::refused(
+            format!(
+                "{} follow the window, and any of them could carry a timestamp inside it",
+                words::count(self.tail(), "record")
+            ),
+            "Say how late a record can be, as in lateness = \"10m\" under [window]; or set lateness = \"unbounded\" to read them all.",
+        ))
+    }
+
+    /// Reads the committed records of the window that lie in these stretches, one for each slot.
+    pub fn reading(&self, job: &Job, stretches: Vec<Stretch>, headers: bool) -> Reading {
+        Reading {
+            stretches,
+            times: self.times,
+            committed_only: true,
+            headers,
+            largest_record: self.largest_record,
+            paced: false,
+            stall_timeout: job.source.stall_timeout,
+        }
+    }
+
+    /// Refuses to go on in a topic that only has the planned one's name.
+    pub async fn check_topic(&self, cluster: &Cluster) -> Result<()> {
+        if cluster.topic_id().await? == self.topic_id {
+            return Ok(());
+        }
+        Err(Error::refused(
+            format!(
+                "topic {} was deleted and made again since this run was planned, so its offsets mean other records",
+                cluster.source.topic
+            ),
+            "Start over with --fresh.",
+        ))
+    }
+}
+
+/// The job's partitions, as empty stretches.
+async fn partitions(job: &Job, cluster: &Cluster) -> Result<Vec<Stretch>> {
+    let (all, leaderless) = cluster.partitions().await?;
+    let topic = &job.source.topic;
+    let chosen = match (&job.window.extent, &job.source.partitions) {
+        (Extent::Only(ranges), _) => ranges.keys().copied().collect(),
+        (_, Some(listed)) => listed.clone(),
+        (_, None) => all.clone(),
+    };
+    let named = job.window.extent.partitions();
+    if let Some(unknown) = chosen.iter().chain(&named).find(|partition| !all.contains(partition)) {
+        let remedy = format!("Its partitions are 0 to {}. Correct the job or the flag.", all.len().saturating_sub(1));
+        return Err(Error::refused(format!("topic {topic} has no partition {unknown}"), remedy));
+    }
+    let unreadable: Vec<_> = chosen.iter().filter(|partition| leaderless.contains(partition)).collect();
+    if !unreadable.is_empty() {
+        let remedy = "Bring its broker back; or list the others in `source.partitions`, and replay this one later.";
+        return Err(Error::refused(format!("partition {} of {topic} has no leader", words::list(unreadable)), remedy));
+    }
+    Ok(chosen.into_iter().map(|partition| Stretch::new(topic, partition, 0..0)).collect())
+}

@@ -1,0 +1,118 @@
+//! Of the records that share a key, picks the one that counts.
+
+use std::ops::ControlFlow;
+
+use super::entry::Entry;
+use super::sorter::Sorted;
+use crate::books::Layout;
+use crate::record::{OffsetSet, Position, Row, Rows};
+
+/// More versions of one key add nothing: it is conflicting already.
+const MOST_VERSIONS: usize = 4;
+
+/// Neighbouring keys. For each, the winning entry and then those that conflict with it.
+#[derive(Default)]
+pub struct Slice {
+    entries: Rows,
+    /// For each key, the end of its entries and the number of its records.
+    keys: Vec<(usize, u64)>,
+    /// Records of these keys, and of those that were out of scope.
+    pub passed: u64,
+}
+
+/// One key's records.
+pub struct Group<'a> {
+    pub winner: Entry<'a>,
+    pub rivals: Vec<Entry<'a>>,
+    pub records: u64,
+}
+
+impl Slice {
+    pub fn groups<'a>(&'a self, layout: &Layout) -> Vec<Group<'a>> {
+        let (entry, mut start) = (|index| Entry::read(layout, self.entries.get(index).as_bytes()), 0);
+        let group = |&(end, records): &(usize, u64)| {
+            let first = std::mem::replace(&mut start, end);
+            Group { winner: entry(first), rivals: (first + 1..end).map(entry).collect(), records }
+        };
+        self.keys.iter().map(group).collect()
+    }
+}
+
+pub struct Grouping<'a> {
+    pub layout: &'a Layout,
+    /// A record that the run has dealt with stays its key's winner.
+    pub settled: &'a OffsetSet,
+    /// Only keys whose winner is in here are wanted.
+    pub scope: Option<&'a OffsetSet>,
+    pub keys_in_a_slice: usize,
+}
+
+/// The key that is being gathered.
+#[derive(Default)]
+struct Gathering {
+    winner: Vec<u8>,
+    key_bytes: usize,
+    /// One entry for each fingerprint; empty while there is only one record.
+    versions: Vec<(u64, Vec<u8>)>,
+    last_slot: usize,
+    at: Option<Position>,
+    records: u64,
+}
+
+impl Grouping<'_> {
+    pub fn slices(&self, entries: &mut Sorted, mut emit: impl FnMut(Slice) -> ControlFlow<()>) -> std::io::Result<()> {
+        let (mut slice, mut key) = (Slice::default(), Gathering::default());
+        entries.each(|bytes| {
+            if key.records > 0 && bytes.starts_with(&key.winner[..key.key_bytes]) {
+                self.add(&mut key, bytes);
+                return ControlFlow::Continue(());
+            }
+            self.close(&mut key, &mut slice);
+            let entry = Entry::read(self.layout, bytes);
+            bytes.clone_into(&mut key.winner);
+            (key.key_bytes, key.last_slot, key.at, key.records) =
+                (entry.key.as_bytes().len(), entry.at.slot, Some(entry.at), 1);
+            let is_full = slice.keys.len() >= self.keys_in_a_slice || slice.entries.size() > 16 << 20;
+            if !is_full {
+                return ControlFlow::Continue(());
+            }
+            let next = Slice { entries: slice.entries.sized_alike(), ..Slice::default() };
+            emit(std::mem::replace(&mut slice, next))
+        })?;
+        self.close(&mut key, &mut slice);
+        _ = emit(slice);
+        Ok(())
+    }
+
+    /// Within a partition the first record wins; between partitions, the one with the earlier timestamp.
+    fn add(&self, key: &mut Gathering, bytes: &[u8]) {
+        let (winner, entry) = (Entry::read(self.layout, &key.winner), Entry::read(self.layout, bytes));
+        for (fingerprint, bytes) in [(winner.fingerprint, key.winner.as_slice()), (entry.fingerprint, bytes)] {
+            if key.versions.len() < MOST_VERSIONS && key.versions.iter().all(|(known, _)| *known != fingerprint) {
+                key.versions.push((fingerprint, bytes.to_vec()));
+            }
+        }
+        let is_earlier = entry.at.slot != key.last_slot && entry.timestamp < winner.timestamp;
+        (key.last_slot, key.records) = (entry.at.slot, key.records + 1);
+        if !self.settled.contains(winner.at) && (is_earlier || self.settled.contains(entry.at)) {
+            key.at = Some(entry.at);
+            bytes.clone_into(&mut key.winner);
+        }
+    }
+
+    fn close(&self, key: &mut Gathering, slice: &mut Slice) {
+        slice.passed += key.records;
+        if key.at.is_some_and(|at| self.scope.is_none_or(|scope| scope.contains(at))) {
+            slice.entries.push(Row::new(&key.winner));
+            if key.versions.len() > 1 {
+                let own = Entry::read(self.layout, &key.winner).fingerprint;
+                key.versions
+                    .iter()
+                    .filter(|(fingerprint, _)| *fingerprint != own)
+                    .for_each(|(_, bytes)| slice.entries.push(Row::new(bytes)));
+            }
+            slice.keys.push((slice.entries.len(), key.records));
+        }
+        key.versions.clear();
+    }
+}

@@ -1,0 +1,106 @@
+//! The window, read once and sorted by key.
+
+use std::ops::ControlFlow;
+use std::sync::{Arc, Mutex};
+
+use super::entry::Entry;
+use super::sorter::{Sorted, Sorter};
+use crate::books::Books;
+use crate::control::{Control, Phase};
+use crate::error::{Error, Result};
+use crate::kafka::{Cluster, Coverage, Reader, Reading, Stretch};
+use crate::record::{OffsetSet, Position, Record, Scratch};
+
+/// Beyond so many, a record without a key is listed without its own reason.
+const MOST_REASONS: usize = 10_000;
+
+/// What a reading found, apart from the keys.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Contents {
+    pub in_window: u64,
+    pub filtered: u64,
+    pub unkeyed: OffsetSet,
+    pub unkeyed_reasons: std::collections::HashMap<Position, String>,
+    /// By slot, from the first record of the window to just past its last.
+    pub spans: Vec<Stretch>,
+    pub coverage: Coverage,
+}
+
+pub(crate) struct Index {
+    pub contents: Contents,
+    pub(super) entries: Arc<Mutex<Sorted>>,
+}
+
+struct Indexer {
+    books: Arc<Books>,
+    control: Control,
+    contents: Contents,
+    sorter: Sorter,
+    /// The sum of the offsets reached, for the progress bar.
+    reached: i128,
+    scratch: Scratch,
+    entry: Vec<u8>,
+    spare: Vec<u8>,
+}
+
+pub(super) fn spill_failure(error: std::io::Error) -> Error {
+    let failure = Error::io("sort the window's keys in", &std::env::temp_dir(), error);
+    Error {
+        remedy: "Free about 100 bytes a record there, or point TMPDIR elsewhere, then run the same command again."
+            .into(),
+        ..failure
+    }
+}
+
+impl Index {
+    pub async fn read(reading: Reading, cluster: &Cluster, books: &Arc<Books>, control: &Control) -> Result<Self> {
+        control.begin(Phase::Reading, reading.offsets());
+        let indexer = Indexer {
+            books: books.clone(),
+            control: control.clone(),
+            contents: Contents {
+                spans: reading.stretches.iter().map(|stretch| stretch.over(0..0)).collect(),
+                ..Contents::default()
+            },
+            sorter: Sorter::default(),
+            reached: reading.stretches.iter().map(|stretch| i128::from(stretch.offsets.start)).sum(),
+            scratch: Scratch::default(),
+            entry: Vec::new(),
+            spare: Vec::new(),
+        };
+        let (Indexer { contents, sorter, .. }, coverage) = reading.spawn(&cluster.source, control, indexer).await?;
+        let entries = tokio::task::spawn_blocking(|| sorter.finish()).await?.map_err(spill_failure)?;
+        Ok(Self { contents: Contents { coverage, ..contents }, entries: Arc::new(Mutex::new(entries)) })
+    }
+}
+
+impl Reader for Indexer {
+    fn record(&mut self, slot: usize, record: Record<'_>) -> Result<()> {
+        let (contents, layout) = (&mut self.contents, &self.books.layout);
+        let span = &mut contents.spans[slot].offsets;
+        *span = if span.is_empty() { record.offset } else { span.start }..record.offset + 1;
+        contents.in_window += 1;
+        if layout.filters_out(&record) {
+            contents.filtered += 1;
+        } else if layout.is_keyed() {
+            let decoded = layout.decoder.decode(record, &mut self.scratch);
+            match Entry::write(layout, slot, &decoded, &mut self.entry, &mut self.spare) {
+                Ok(()) => self.sorter.push(&self.entry).map_err(spill_failure)?,
+                Err(problem) => {
+                    let at = Position { slot, offset: record.offset };
+                    contents.unkeyed.insert(at);
+                    if contents.unkeyed_reasons.len() < MOST_REASONS {
+                        contents.unkeyed_reasons.insert(at, problem.to_string());
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn between(&mut self, _: bool, reached: impl Iterator<Item = i64>) -> Result<ControlFlow<()>> {
+        let reached = reached.map(i128::from).sum::<i128>().max(self.reached);
+        self.control.advance((reached - std::mem::replace(&mut self.reached, reached)) as u64);
+        Ok(ControlFlow::Continue(()))
+    }
+}

@@ -1,0 +1,201 @@
+//! Holds each key's record against its rows.
+
+use super::entry::Entry;
+use super::groups::Group;
+use super::sums::{Side, Sums};
+use super::{Audit, Comparison, Contents};
+use crate::books::{Books, Entries, Standing};
+use crate::error::Result;
+use crate::record::{Cell, Field, Position, Row};
+use crate::report::{Finding, Reason, Sheets};
+use crate::sql::Sql;
+use crate::state::Settled;
+use crate::words;
+
+pub struct Judge<'a> {
+    of: &'a Comparison<'a>,
+    books: &'a Books,
+    contents: &'a Contents,
+    sheets: &'a mut Sheets,
+    audit: Audit,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(of: &'a Comparison<'a>, contents: &'a Contents, sheets: &'a mut Sheets) -> Self {
+        Self {
+            of,
+            books: of.books,
+            contents,
+            sheets,
+            audit: Audit { sums: Sums::new(of.job.reconcile.as_ref()), ..Audit::default() },
+        }
+    }
+
+    pub fn key(&mut self, group: &Group<'_>, entries: &Entries, index: usize) -> Result<()> {
+        let (winner, rows) = (&group.winner, entries.rows(index));
+        let settled = self.of.journal.outcome(winner.at);
+        let standing = match settled {
+            Some(Settled::Applied | Settled::AlreadyApplied) if !self.books.has_tables() => Standing::Booked,
+            _ if winner.has_unfit_key() => Standing::Unfit("its key's columns cannot hold the key"),
+            _ => entries.standing(index),
+        };
+        self.count_records(group, standing, settled);
+        if settled == Some(Settled::Applied) {
+            self.audit.sums.add(Side::Applied, winner.checked, winner.rows);
+            self.sheets.applied(winner.key, &self.contents.spans[winner.at.slot], winner.at.offset, winner.checked)?;
+        }
+        if settled == Some(Settled::Declined) && standing != Standing::Booked {
+            return Ok(());
+        }
+        self.audit.unclaimed += u64::from(
+            self.of.reads_all_claims && standing == Standing::Booked && entries.claim(index) == Standing::Absent,
+        );
+
+        // The live consumer may have booked another version of a conflicting key; that is one fault, not two.
+        let agreeing =
+            [winner].into_iter().chain(&group.rivals).find(|entry| self.difference(entry, rows.clone()).is_none());
+        let expected = agreeing.unwrap_or(winner);
+        self.audit.sums.add(Side::Source, expected.checked, expected.rows);
+        let found = rows.clone().inspect(|row| self.audit.sums.add(Side::Destination, *row, 1)).count() as u32;
+        let is_present = match (&self.books.ledger, expected.rows) {
+            (None, _) => standing == Standing::Booked,
+            (Some(_), 0) => self.books.claims.is_none() || matches!(standing, Standing::Booked | Standing::ClaimedOnly),
+            (Some(_), wanted) => found >= wanted,
+        };
+        self.audit.keys.expected += 1;
+        if is_present {
+            self.audit.keys.present += 1;
+        } else {
+            self.missing(expected, found, standing, settled)?;
+        }
+        if found > expected.rows {
+            self.audit.keys.duplicated += 1;
+            self.find(expected, |_| Finding::of(Reason::Duplicated).with_values("rows", expected.rows, found))?;
+        }
+        if found > 0 && !expected.is_checkable() {
+            self.audit.unchecked += 1;
+            self.find(expected, |_| Finding::of(Reason::Unchecked).with_detail("the record's values cannot be read"))?;
+        } else if let Some((field, ours, theirs)) =
+            agreeing.is_none().then(|| self.difference(expected, rows)).flatten()
+        {
+            self.audit.keys.mismatched += 1;
+            self.find(expected, |_| Finding::of(Reason::Mismatched).with_values(&field.name, ours, theirs))?;
+        }
+        self.audit.keys.conflicting += u64::from(!group.rivals.is_empty());
+        group.rivals.iter().try_for_each(|rival| self.conflict(winner, rival))
+    }
+
+    fn count_records(&mut self, group: &Group<'_>, standing: Standing<'_>, settled: Option<Settled>) {
+        self.audit.repeated += group.records - 1;
+        match standing {
+            _ if settled.is_some() => {}
+            Standing::Booked | Standing::ClaimedOnly => self.audit.already_applied += 1,
+            Standing::Absent => self.audit.wanted.insert(group.winner.at),
+            Standing::Reclaimable | Standing::InDoubt | Standing::Unfit(_) => {
+                self.audit.wanted.insert(group.winner.at);
+                self.audit.doubtful.insert(group.winner.at);
+            }
+        }
+    }
+
+    /// The first checked column in which a row differs from the record.
+    fn difference<'e, 'r>(
+        &self,
+        entry: &Entry<'e>,
+        mut rows: impl Iterator<Item = Row<'r>>,
+    ) -> Option<(&'a Field, Cell<'e>, Cell<'r>)> {
+        let fields = &self.books.layout.checked.fields;
+        rows.find_map(|row| {
+            let mut cells =
+                fields.iter().zip(entry.checked.zip(row)).map(|(field, (ours, theirs))| (field, ours, theirs));
+            cells.find(|(field, ours, theirs)| !field.column.same(*ours, *theirs))
+        })
+    }
+
+    fn missing(
+        &mut self,
+        entry: &Entry<'_>,
+        found: u32,
+        standing: Standing<'_>,
+        settled: Option<Settled>,
+    ) -> Result<()> {
+        self.audit.keys.missing += 1;
+        self.audit.claimed_only += u64::from(standing == Standing::ClaimedOnly);
+        if matches!(settled, Some(Settled::Applied | Settled::AlreadyApplied | Settled::InDoubt)) {
+            self.audit.awaited.insert(entry.at);
+        }
+        self.find(entry, |judge| {
+            let (reason, detail) = match (settled, standing) {
+                (_, Standing::ClaimedOnly) => (Reason::Missing, "its key is claimed, so it is not delivered again"),
+                (Some(Settled::Failed), _) => (Reason::Failed, judge.stored_reason(entry.at)),
+                (Some(Settled::InDoubt), _) => (Reason::InDoubt, judge.stored_reason(entry.at)),
+                (_, Standing::Booked) => (Reason::Missing, "it has some of its rows, so it is not delivered again"),
+                (_, Standing::InDoubt) => (Reason::InDoubt, Standing::DOUBT),
+                (_, Standing::Unfit(trouble)) => (Reason::Missing, trouble),
+                (Some(_), _) => (Reason::Missing, "the sink acknowledged it"),
+                (None, _) => (Reason::Missing, ""),
+            };
+            let remedy = (standing == Standing::ClaimedOnly).then(|| judge.release_sql(entry)).flatten();
+            Finding { remedy, ..Finding::of(reason).with_values("rows", entry.rows, found).with_detail(detail) }
+        })
+    }
+
+    fn stored_reason(&self, at: Position) -> &'a str {
+        self.of.journal.reasons.get(&at).map_or("its reason is in the state database", String::as_str)
+    }
+
+    fn release_sql(&self, entry: &Entry<'_>) -> Option<String> {
+        let claims = self.books.claims.as_ref()?;
+        // Where the claim is the business's own row, deleting it is no remedy.
+        if self.books.ledger.as_ref().is_some_and(|ledger| ledger.table.sql_name == claims.table.sql_name) {
+            return None;
+        }
+        let mut sql = Sql::new(claims.url.engine);
+        claims
+            .scope(sql.push("DELETE FROM ").push(&claims.table.sql_name))
+            .equations(" AND ", &claims.key, entry.asked().claim_key)
+            .push(";");
+        sql.finish().ok()
+    }
+
+    fn conflict(&mut self, winner: &Entry<'_>, rival: &Entry<'_>) -> Result<()> {
+        self.find(rival, |judge| {
+            let first = &judge.contents.spans[winner.at.slot];
+            let detail =
+                format!("it differs from {}:{}:{}, which came first", first.topic, first.partition, winner.at.offset);
+            let finding = Finding::of(Reason::Conflicting).with_detail(&detail);
+            match judge.difference(winner, [rival.checked].into_iter()) {
+                Some((field, ours, theirs)) => finding.with_values(&field.name, ours, theirs),
+                None => finding,
+            }
+        })
+    }
+
+    fn find(&mut self, entry: &Entry<'_>, describe: impl FnOnce(&Self) -> Finding) -> Result<()> {
+        self.find_at(entry.at, |judge| Finding { key: Some(entry.key.to_string()), ..describe(judge) })
+    }
+
+    /// Most findings of a plan are only counted, so none is worded before it is wanted.
+    fn find_at(&mut self, at: Position, describe: impl FnOnce(&Self) -> Finding) -> Result<()> {
+        if !self.sheets.count_finding() {
+            return Ok(());
+        }
+        let stretch = &self.contents.spans[at.slot];
+        let finding =
+            Finding { topic: stretch.topic.clone(), partition: stretch.partition, offset: at.offset, ..describe(self) };
+        self.sheets.finding(finding)
+    }
+
+    pub fn finish(mut self) -> Result<Audit> {
+        let (contents, scope) = (self.contents, self.of.scope);
+        for at in contents.unkeyed.iter().filter(|at| scope.is_none_or(|scope| scope.contains(*at))) {
+            self.audit.unkeyed += 1;
+            if self.of.journal.outcome(at).is_none() {
+                self.audit.wanted.insert(at);
+            }
+            let detail = contents.unkeyed_reasons.get(&at).map_or("it has no key", String::as_str);
+            self.find_at(at, |_| Finding::of(Reason::Unkeyed).with_detail(&words::clipped(detail, 1_000)))?;
+        }
+        Ok(self.audit)
+    }
+}

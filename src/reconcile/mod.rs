@@ -1,0 +1,102 @@
+//! The window against the tables, key by key. `plan`, `reconcile`, and a run before and after it delivers, all
+//! come through here.
+
+mod entry;
+mod groups;
+mod index;
+mod judge;
+mod sorter;
+mod sums;
+
+use std::ops::ControlFlow;
+use std::sync::{Arc, PoisonError};
+
+use tokio::sync::mpsc;
+
+use self::groups::Grouping;
+pub(crate) use self::index::{Contents, Index};
+use self::judge::Judge;
+use self::sums::Sums;
+use crate::books::{Books, Lookup};
+use crate::control::{Control, Phase};
+use crate::error::Result;
+use crate::job::Job;
+use crate::record::OffsetSet;
+use crate::report::{Keys, Sheets};
+use crate::state::{Journal, Settled};
+
+/// What the comparison found.
+#[derive(Debug, Default)]
+pub(crate) struct Audit {
+    pub keys: Keys,
+    pub sums: Sums,
+    pub repeated: u64,
+    /// Records whose key is booked, and not by this run.
+    pub already_applied: u64,
+    /// Records that this run has yet to settle, one for each key that is not booked; and those without a key.
+    pub wanted: OffsetSet,
+    /// Those of `wanted` whose key is not simply absent.
+    pub doubtful: OffsetSet,
+    /// Records that were sent, and whose key has not turned up.
+    pub awaited: OffsetSet,
+    pub unkeyed: u64,
+    /// Keys that are present, with values that could not be compared.
+    pub unchecked: u64,
+    /// Keys that are claimed and lack their rows.
+    pub claimed_only: u64,
+    /// Keys that have their rows and no claim. Counted only if `reads_all_claims`.
+    pub unclaimed: u64,
+}
+
+/// One comparison to make.
+pub(crate) struct Comparison<'a> {
+    pub job: &'a Job,
+    pub books: &'a Arc<Books>,
+    pub journal: &'a Journal,
+    /// Only the keys of these records.
+    pub scope: Option<&'a OffsetSet>,
+    pub reads_all_claims: bool,
+}
+
+impl Comparison<'_> {
+    pub async fn run(&self, index: &Index, sheets: &mut Sheets, control: &Control) -> Result<Audit> {
+        let contents = &index.contents;
+        control.begin(Phase::Comparing, contents.in_window - contents.filtered - contents.unkeyed.len());
+        let has_indexes = self.books.claims.iter().chain(&self.books.ledger).all(|table| table.index.is_some());
+        // A repeat that the delivery dropped is no winner.
+        let settled = self.journal.union(&[
+            Settled::Applied,
+            Settled::AlreadyApplied,
+            Settled::Declined,
+            Settled::Failed,
+            Settled::InDoubt,
+        ]);
+        let (books, entries, scope, (out, mut slices)) =
+            (self.books.clone(), index.entries.clone(), self.scope.cloned(), mpsc::channel(2));
+        let merging = tokio::task::spawn_blocking(move || {
+            let grouping = Grouping {
+                layout: &books.layout,
+                settled: &settled,
+                scope: scope.as_ref(),
+                keys_in_a_slice: if has_indexes { 8_000 } else { 100_000 },
+            };
+            let emit = |slice| out.blocking_send(slice).map_or(ControlFlow::Break(()), ControlFlow::Continue);
+            grouping
+                .slices(&mut entries.lock().unwrap_or_else(PoisonError::into_inner), emit)
+                .map_err(index::spill_failure)
+        });
+
+        let mut lookup = Lookup::new(self.job, self.books);
+        lookup.reads_all_claims = self.reads_all_claims;
+        let mut judge = Judge::new(self, contents, sheets);
+        while let Some(slice) = slices.recv().await {
+            let groups = slice.groups(&self.books.layout);
+            let asked: Vec<_> = groups.iter().map(|group| group.winner.asked()).collect();
+            let entries = control.until_stopped(lookup.entries(&asked)).await?;
+            groups.iter().enumerate().try_for_each(|(index, group)| judge.key(group, &entries, index))?;
+            control.advance(slice.passed);
+        }
+        merging.await??;
+        judge.finish()
+    }
+}

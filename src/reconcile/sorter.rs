@@ -1,0 +1,199 @@
+//! Sorts any number of byte strings in bounded memory: sorted runs in a temporary file, merged on reading.
+
+use std::cmp::Ordering;
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
+use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::ops::{ControlFlow, Range};
+
+use tempfile::SpooledTempFile;
+
+const RUN_BYTES: usize = 24 << 20;
+/// Smaller windows never touch the disk.
+const SPOOL_BYTES: usize = 16 << 20;
+/// Shared among the runs while they are merged.
+const MERGE_BYTES: usize = 4 << 20;
+
+/// An entry's place in the unsorted bytes, behind eight of its bytes that decide most comparisons.
+#[derive(Clone, Copy)]
+struct Tag {
+    lead: u64,
+    start: u32,
+    end: u32,
+}
+
+pub struct Sorter {
+    run_bytes: usize,
+    bytes: Vec<u8>,
+    tags: Vec<Tag>,
+    sorted: Sorted,
+}
+
+/// Runs of entries, each after its length.
+pub struct Sorted {
+    file: SpooledTempFile,
+    runs: Vec<Range<u64>>,
+}
+
+impl Default for Sorter {
+    fn default() -> Self {
+        Self::with_runs_of(RUN_BYTES)
+    }
+}
+
+impl Sorter {
+    fn with_runs_of(run_bytes: usize) -> Self {
+        Self {
+            run_bytes,
+            bytes: Vec::new(),
+            tags: Vec::new(),
+            sorted: Sorted { file: SpooledTempFile::new(SPOOL_BYTES), runs: Vec::new() },
+        }
+    }
+
+    pub fn push(&mut self, entry: &[u8]) -> io::Result<()> {
+        if self.bytes.len() + entry.len() > self.run_bytes {
+            self.close_run()?;
+        }
+        let start = self.bytes.len() as u32;
+        self.bytes.extend_from_slice(entry);
+        self.tags.push(Tag { lead: 0, start, end: self.bytes.len() as u32 });
+        Ok(())
+    }
+
+    fn close_run(&mut self) -> io::Result<()> {
+        let entry = |tag: &Tag| &self.bytes[tag.start as usize..tag.end as usize];
+        let Some(first) = self.tags.first().map(entry) else { return Ok(()) };
+        // Keys often share a long start, such as a date.
+        let shared =
+            self.tags.iter().map(entry).fold(first.len(), |shared, other| match other.starts_with(&first[..shared]) {
+                true => shared,
+                false => first.iter().zip(other).take_while(|(a, b)| a == b).count(),
+            });
+        for tag in &mut self.tags {
+            let rest = &entry(tag)[shared..];
+            let padded = || std::array::from_fn(|index| rest.get(index).copied().unwrap_or(0));
+            tag.lead = u64::from_be_bytes(rest.first_chunk().copied().unwrap_or_else(padded));
+        }
+        self.tags.sort_unstable_by(|a, b| a.lead.cmp(&b.lead).then_with(|| entry(a).cmp(entry(b))));
+
+        let mut out = BufWriter::with_capacity(256 << 10, &mut self.sorted.file);
+        for tag in &self.tags {
+            out.write_all(&(tag.end - tag.start).to_le_bytes())?;
+            out.write_all(entry(tag))?;
+        }
+        out.flush()?;
+        let start = self.sorted.runs.last().map_or(0, |run| run.end);
+        self.sorted.runs.push(start..start + (self.bytes.len() + 4 * self.tags.len()) as u64);
+        self.bytes.clear();
+        self.tags.clear();
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> io::Result<Sorted> {
+        self.close_run().map(|()| self.sorted)
+    }
+}
+
+/// One run, at its current entry.
+struct Head {
+    unread: Range<u64>,
+    buffer: Vec<u8>,
+    entry: Range<usize>,
+    step: usize,
+}
+
+impl Head {
+    fn entry(&self) -> &[u8] {
+        &self.buffer[self.entry.clone()]
+    }
+
+    /// Returns whether there is another entry.
+    fn advance(&mut self, file: &mut SpooledTempFile) -> io::Result<bool> {
+        loop {
+            let rest = &self.buffer[self.entry.end..];
+            let length = rest.first_chunk().map(|length| u32::from_le_bytes(*length) as usize);
+            if let Some(length) = length.filter(|length| 4 + length <= rest.len()) {
+                self.entry = self.entry.end + 4..self.entry.end + 4 + length;
+                return Ok(true);
+            }
+            if self.unread.is_empty() {
+                return Ok(false);
+            }
+            let more = (self.unread.end - self.unread.start).min(self.step.max(length.unwrap_or(0)) as u64);
+            self.buffer.drain(..std::mem::take(&mut self.entry).end);
+            let kept = self.buffer.len();
+            self.buffer.resize(kept + more as usize, 0);
+            file.seek(SeekFrom::Start(self.unread.start))?;
+            file.read_exact(&mut self.buffer[kept..])?;
+            self.unread.start += more;
+        }
+    }
+}
+
+/// Reversed, so that the heap's greatest is the least entry.
+impl Ord for Head {
+    fn cmp(&self, other: &Self) -> Ordering {
+        other.entry().cmp(self.entry())
+    }
+}
+
+impl PartialOrd for Head {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Head {
+    fn eq(&self, other: &Self) -> bool {
+        self.entry() == other.entry()
+    }
+}
+
+impl Eq for Head {}
+
+impl Sorted {
+    /// Visits the entries in order. It can be called again.
+    pub fn each(&mut self, mut visit: impl FnMut(&[u8]) -> ControlFlow<()>) -> io::Result<()> {
+        let (mut heads, step) = (BinaryHeap::new(), (MERGE_BYTES / self.runs.len().max(16)).max(16 << 10));
+        for run in &self.runs {
+            let mut head = Head { unread: run.clone(), buffer: Vec::new(), entry: 0..0, step };
+            if head.advance(&mut self.file)? {
+                heads.push(head);
+            }
+        }
+        while let Some(mut least) = heads.peek_mut() {
+            if visit(least.entry()).is_break() {
+                break;
+            }
+            if !least.advance(&mut self.file)? {
+                PeekMut::pop(least);
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn it_sorts_as_memory_would(mut entries in prop::collection::vec("(abcdefghij)?[\0a]{0,12}", 0..80), run_bytes in 1..300_usize, long in 0..600_000_usize) {
+            entries.push("a".repeat(long));
+            let (mut sorter, mut merged) = (Sorter::with_runs_of(run_bytes), Vec::new());
+            entries.iter().try_for_each(|entry| sorter.push(entry.as_bytes())).unwrap();
+            sorter.finish().unwrap().each(|entry| {
+                merged.push(String::from_utf8(entry.to_vec()).unwrap());
+                ControlFlow::Continue(())
+            }).unwrap();
+            entries.sort();
+            prop_assert!(merged == entries);
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Finds the few parts of a JSON document that a job names, in one pass and without building the rest.
+
+use std::fmt;
+use std::ops::Range;
+
+use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::selector::Step;
+
+/// Where each wanted part lies in the document, by slot; empty if it is absent.
+pub type Spans = Vec<Range<usize>>;
+
+/// The wanted paths, as a tree. Slot 0 is the whole document.
+#[derive(Debug, Clone)]
+pub struct Paths {
+    children: Vec<Vec<(Step, usize)>>,
+}
+
+impl Default for Paths {
+    fn default() -> Self {
+        Self { children: vec![Vec::new()] }
+    }
+}
+
+impl Paths {
+    /// Adds a path and returns its slot.
+    pub fn add(&mut self, steps: &[Step]) -> usize {
+        steps.iter().fold(0, |parent, step| match self.children[parent].iter().find(|(known, _)| known == step) {
+            Some((_, slot)) => *slot,
+            None => {
+                let slot = self.children.len();
+                self.children.push(Vec::new());
+                self.children[parent].push((step.clone(), slot));
+                slot
+            }
+        })
+    }
+
+    /// Checks the whole document, and notes where each path leads.
+    pub fn find(&self, document: &str, spans: &mut Spans) -> serde_json::Result<()> {
+        spans.clear();
+        spans.resize(self.children.len(), 0..0);
+        let text = document.trim_start_matches('\u{feff}').trim_ascii();
+        let mut walk = Walk { paths: self, document, spans, slot: 0 };
+        walk.note(0, text);
+        if !text.starts_with(['{', '[']) || self.children[0].is_empty() {
+            return serde_json::from_str::<IgnoredAny>(text).map(drop);
+        }
+        walk.descend(0, text)
+    }
+}
+
+struct Walk<'a> {
+    paths: &'a Paths,
+    document: &'a str,
+    spans: &'a mut Spans,
+    slot: usize,
+}
+
+impl Walk<'_> {
+    fn note(&mut self, slot: usize, part: &str) {
+        let start = part.as_ptr().addr() - self.document.as_ptr().addr();
+        self.spans[slot] = start..start + part.len();
+    }
+
+    fn descend(&mut self, slot: usize, part: &str) -> serde_json::Result<()> {
+        let mut parser = serde_json::Deserializer::from_str(part);
+        parser.deserialize_any(Walk { paths: self.paths, document: self.document, spans: self.spans, slot })?;
+        parser.end()
+    }
+
+    fn forget_below(&mut self, slot: usize) {
+        for &(_, child) in &self.paths.children[slot] {
+            self.spans[child] = 0..0;
+            self.forget_below(child);
+        }
+    }
+
+    fn take<E: serde::de::Error>(&mut self, slot: usize, part: &RawValue) -> Result<(), E> {
+        let part = part.get();
+        self.note(slot, part);
+        if self.paths.children[slot].is_empty() {
+            return Ok(());
+        }
+        // Of a repeated field the last counts, as in Java's and Python's parsers.
+        self.forget_below(slot);
+        if part.starts_with(['{', '[']) { self.descend(slot, part).map_err(E::custom) } else { Ok(()) }
+    }
+}
+
+impl<'de> Visitor<'de> for Walk<'_> {
+    type Value = ();
+
+    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("an object or an array")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<(), A::Error> {
+        while let Some(slot) = map.next_key_seed(FieldSlot(&self.paths.children[self.slot]))? {
+            match slot {
+                Some(slot) => self.take(slot, map.next_value()?)?,
+                None => drop(map.next_value::<IgnoredAny>()?),
+            }
+        }
+        Ok(())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<(), A::Error> {
+        let mut index = 0;
+        while let Some(item) = items.next_element()? {
+            if let Some(&(_, slot)) =
+                self.paths.children[self.slot].iter().find(|(step, _)| *step == Step::Index(index))
+            {
+                self.take(slot, item)?;
+            }
+            index += 1;
+        }
+        Ok(())
+    }
+}
+
+/// Reads a field's name as the slot that wants it.
+struct FieldSlot<'a>(&'a [(Step, usize)]);
+
+impl<'de> DeserializeSeed<'de> for FieldSlot<'_> {
+    type Value = Option<usize>;
+
+    fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<Self::Value, D::Error> {
+        parser.deserialize_str(self)
+    }
+}
+
+impl Visitor<'_> for FieldSlot<'_> {
+    type Value = Option<usize>;
+
+    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("a field name")
+    }
+
+    fn visit_str<E>(self, name: &str) -> Result<Self::Value, E> {
+        Ok(self.0.iter().find(|(step, _)| matches!(step, Step::Field(wanted) if wanted == name)).map(|(_, slot)| *slot))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn find<'a>(document: &'a str, steps: &[Step]) -> Option<&'a str> {
+        let (mut paths, mut spans) = (Paths::default(), Spans::new());
+        let slot = paths.add(steps);
+        paths.find(document, &mut spans).ok().map(|()| &document[spans[slot].clone()])
+    }
+
+    #[test]
+    fn parts_keep_their_exact_text() {
+        let path = [Step::Field("a".into()), Step::Index(1), Step::Field("b".into())];
+        assert_eq!(find("\u{feff} {\"\\u0061\": [0, {\"b\": 1.10}]}\n", &path), Some("1.10"));
+        assert_eq!(find(r#"{"a": [0, {"b": 1}], "a": 5}"#, &path), Some(""));
+        assert_eq!(find("7", &path), Some(""));
+        assert_eq!(find(r#"{"a": 1} x"#, &path), None);
+        assert_eq!(find("", &path), None);
+    }
+
+    #[test]
+    fn deep_nesting_needs_no_stack() {
+        let document = format!("{{\"deep\": {}{}, \"a\": 1}}", "[".repeat(500_000), "]".repeat(500_000));
+        assert_eq!(find(&document, &[Step::Field("a".into())]), Some("1"));
+    }
+}

@@ -1,0 +1,58 @@
+//! Records, and the values that selectors take from them.
+
+mod batch;
+mod cell;
+mod column;
+mod decode;
+pub(crate) mod envelope;
+mod json;
+pub(crate) mod number;
+mod offsets;
+mod projection;
+mod selector;
+
+pub use batch::{Batch, Item};
+pub(crate) use batch::{Chunk, Fate, Selected};
+pub(crate) use cell::Rows;
+pub use cell::{Cell, Kind, Row};
+pub(crate) use column::{ColumnType, Form, SQLITE_DIGITS};
+pub(crate) use decode::{Decoded, Decoder, Format, Scratch};
+pub(crate) use offsets::{OffsetSet, Position};
+pub(crate) use projection::{Field, Problem, Projection, Role};
+pub(crate) use selector::{Mapping, Selector};
+
+/// One Kafka record, borrowed from the buffer that holds it.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Record<'a> {
+    /// The topic.
+    pub topic: &'a str,
+    /// The partition.
+    pub partition: i32,
+    /// The offset.
+    pub offset: i64,
+    /// Epoch milliseconds, if the record has a timestamp.
+    pub timestamp: Option<i64>,
+    /// The key; `None` is null, which is not the same as empty.
+    pub key: Option<&'a [u8]>,
+    /// The value; `None` is a tombstone.
+    pub value: Option<&'a [u8]>,
+    /// Names and values in turn.
+    pub(crate) headers: Row<'a>,
+}
+
+impl<'a> Record<'a> {
+    /// The headers in order. Names may repeat, and need not be UTF-8.
+    pub fn headers(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
+        let mut cells = self.headers;
+        std::iter::from_fn(move || Some((cells.next()?.bytes, cells.next()?.non_null())))
+    }
+
+    /// `TOPIC:PARTITION:OFFSET`, as `--only` takes it.
+    pub fn id(&self) -> String {
+        format!("{}:{}:{}", self.topic, self.partition, self.offset)
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.key.map_or(0, <[u8]>::len) + self.value.map_or(0, <[u8]>::len) + self.headers.as_bytes().len()
+    }
+}

@@ -1,0 +1,100 @@
+//! Decimal numbers as digits. Nothing here passes through a float.
+
+use std::borrow::Cow;
+
+use bigdecimal::BigDecimal;
+
+/// Keeps `1e999999999` from being written out.
+const MOST_DIGITS: usize = 1_000;
+
+/// The number without an exponent, `+` or leading zeros. The digits after the point stay as written.
+pub fn plain(text: &[u8]) -> Option<Cow<'_, [u8]>> {
+    if text.len() > MOST_DIGITS {
+        return None;
+    }
+    let (whole, fraction) = halves(text);
+    let all_digits = |digits: &[u8]| !digits.is_empty() && digits.iter().all(u8::is_ascii_digit);
+    let is_plain = all_digits(whole)
+        && (whole.len() == 1 || whole[0] != b'0')
+        && (all_digits(fraction) || fraction.is_empty() && !text.ends_with(b"."));
+    if is_plain {
+        return Some(Cow::Borrowed(text));
+    }
+    if !text.iter().all(|byte| byte.is_ascii_digit() || b"+-.eE".contains(byte))
+        || text.windows(2).any(|pair| matches!(pair, [b'.', b'+' | b'-']))
+    {
+        return None;
+    }
+    let number: BigDecimal = str::from_utf8(text).ok()?.parse().ok()?;
+    let scale = number.fractional_digit_count();
+    (scale.unsigned_abs() <= MOST_DIGITS as u64)
+        .then(|| Cow::Owned(number.with_scale(scale.max(0)).to_plain_string().into_bytes()))
+}
+
+/// The one spelling of a [`plain`] number's value: no trailing zeros, and no negative zero.
+pub fn shortest(mut plain: &[u8]) -> &[u8] {
+    if plain.contains(&b'.') {
+        while let [rest @ .., b'0'] = plain {
+            plain = rest;
+        }
+        plain = plain.strip_suffix(b".").unwrap_or(plain);
+    }
+    if plain == b"-0" { b"0" } else { plain }
+}
+
+/// The digits before and after the point.
+pub fn halves(plain: &[u8]) -> (&[u8], &[u8]) {
+    let digits = plain.strip_prefix(b"-").unwrap_or(plain);
+    match digits.iter().position(|&byte| byte == b'.') {
+        Some(point) => (&digits[..point], &digits[point + 1..]),
+        None => (digits, b""),
+    }
+}
+
+/// The digits from the first to the last that is not zero.
+pub fn significant_digits(plain: &[u8]) -> usize {
+    let counts = |byte: &u8| matches!(byte, b'1'..=b'9');
+    match (plain.iter().position(counts), plain.iter().rposition(counts)) {
+        (Some(first), Some(last)) => plain[first..=last].iter().filter(|&&byte| byte != b'.').count(),
+        _ => 0,
+    }
+}
+
+pub fn parse<T: std::str::FromStr>(digits: &[u8]) -> Option<T> {
+    str::from_utf8(digits).ok()?.parse().ok()
+}
+
+/// Whether both are numbers, and of one value.
+pub fn equal(a: &[u8], b: &[u8]) -> bool {
+    plain(a).zip(plain(b)).is_some_and(|(a, b)| shortest(&a) == shortest(&b))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn only_decimal_numbers_are_numbers() {
+        for text in ["", "-", ".", "1,5", "1_000", "0x10", "NaN", " 1", "1e999999999", "1.2.3", "--1", ".-5", "1;DROP"]
+        {
+            assert_eq!(plain(text.as_bytes()), None, "{text}");
+        }
+        for (text, expected) in [("10.50", "10.50"), ("1.5e3", "1500"), ("+007", "7"), ("25E-3", "0.025"), ("0e5", "0")]
+        {
+            assert_eq!(plain(text.as_bytes()).as_deref(), Some(expected.as_bytes()), "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn spelling_never_changes_the_value(text in "-?[0-9]{1,25}(\\.[0-9]{0,5}0{0,3})?(e-?[0-9]{1,2})?") {
+            let plain = plain(text.as_bytes()).unwrap();
+            prop_assert_eq!(parse::<BigDecimal>(shortest(&plain)), text.parse().ok());
+            prop_assert!(matches!(super::plain(&plain), Some(Cow::Borrowed(_))));
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! Selectors: the paths and constants by which a job names a record's parts.
+
+use std::fmt;
+
+use indexmap::IndexMap;
+
+use super::{Cell, Kind, number};
+use crate::error::{Error, Result};
+use crate::words;
+
+/// Column or parameter names, each with its selector, in the order written.
+pub(crate) type Mapping = IndexMap<String, Selector>;
+
+/// Bounds the recursion that follows a path.
+const MOST_STEPS: usize = 64;
+const ROOTS: [&str; 7] = ["value", "key", "headers", "topic", "partition", "offset", "timestamp"];
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Step {
+    Field(String),
+    Index(usize),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Target {
+    Value(Vec<Step>),
+    Key(Vec<Step>),
+    Header(String),
+    Topic,
+    Partition,
+    Offset,
+    Timestamp,
+    Constant(Kind, String),
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Selector {
+    pub target: Target,
+    /// Written `value.?note`: no record need have it.
+    pub optional: bool,
+    written: String,
+}
+
+impl PartialEq for Selector {
+    fn eq(&self, other: &Self) -> bool {
+        self.target == other.target
+    }
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.written)
+    }
+}
+
+impl Selector {
+    pub fn parse(written: &str) -> Result<Self> {
+        let text = written.trim();
+        let mut optional = false;
+        let target = match constant(text) {
+            Some(constant) => constant,
+            None => path(text, &mut optional)?,
+        };
+        Ok(Self { target, optional, written: text.to_owned() })
+    }
+
+    pub fn constant(kind: Kind, text: &str) -> Self {
+        Self { target: Target::Constant(kind, text.to_owned()), optional: false, written: format!("'{text}'") }
+    }
+
+    pub fn as_constant(&self) -> Option<Cell<'_>> {
+        match &self.target {
+            Target::Constant(kind, text) => Some(Cell::new(*kind, text)),
+            _ => None,
+        }
+    }
+
+    pub fn reads_value(&self) -> bool {
+        matches!(self.target, Target::Value(_))
+    }
+
+    pub fn needs_value_fields(&self) -> bool {
+        matches!(&self.target, Target::Value(steps) if !steps.is_empty())
+    }
+
+    pub fn needs_key_fields(&self) -> bool {
+        matches!(&self.target, Target::Key(steps) if !steps.is_empty())
+    }
+}
+
+fn constant(text: &str) -> Option<Target> {
+    match text {
+        "null" => Some(Target::Constant(Kind::Null, String::new())),
+        "true" | "false" => Some(Target::Constant(Kind::Bool, text.to_owned())),
+        _ if number::plain(text.as_bytes()).is_some() => Some(Target::Constant(Kind::Number, text.to_owned())),
+        _ => quoted(text).filter(|(_, rest)| rest.is_empty()).map(|(text, _)| Target::Constant(Kind::Text, text)),
+    }
+}
+
+/// A string in either kind of quotes, and what follows it.
+fn quoted(text: &str) -> Option<(String, &str)> {
+    let mut characters = text.chars();
+    let quote = characters.next().filter(|first| matches!(first, '\'' | '"'))?;
+    let mut content = String::new();
+    loop {
+        content.push(match characters.next()? {
+            '\\' => match characters.next()? {
+                'n' => '\n',
+                't' => '\t',
+                escaped @ ('\\' | '\'' | '"') => escaped,
+                _ => return None,
+            },
+            character if character == quote => return Some((content, characters.as_str())),
+            character => character,
+        });
+    }
+}
+
+fn name(text: &str) -> (&str, &str) {
+    text.split_at(text.find(|character: char| !character.is_alphanumeric() && character != '_').unwrap_or(text.len()))
+}
+
+fn step<'a>(text: &'a str, optional: &mut bool) -> Option<(Step, &'a str)> {
+    let (opener, rest) = text.split_at_checked(1)?;
+    *optional |= rest.starts_with('?');
+    let rest = rest.strip_prefix('?').unwrap_or(rest);
+    let (word, after_word) = name(rest);
+    match (opener, quoted(rest)) {
+        (".", _) if !word.is_empty() => Some((Step::Field(word.to_owned()), after_word)),
+        ("[", Some((field, rest))) => Some((Step::Field(field), rest.strip_prefix(']')?)),
+        ("[", None) => Some((Step::Index(word.parse().ok()?), after_word.strip_prefix(']')?)),
+        _ => None,
+    }
+}
+
+fn path(text: &str, optional: &mut bool) -> Result<Target> {
+    let refuse = |why: &str, remedy: String| Error::job(format!("`{}` {why}", words::clipped(text, 80)), remedy);
+    let (root, mut rest) = name(text);
+    if !ROOTS.contains(&root) && !rest.starts_with('(') {
+        let remedy = format!(
+            "{}A path starts with one of {}, as in \"value.trade_no\". A constant takes inner quotes, as in \"'DONE'\".",
+            words::did_you_mean(root, ROOTS),
+            ROOTS.join(", ")
+        );
+        return Err(refuse("is neither a path nor a constant", remedy));
+    }
+    let mut steps = Vec::new();
+    while !rest.is_empty() {
+        let Some((step, after)) = step(rest, optional) else {
+            let remedy = "Write a path such as value.a.b[0] or headers[\"x-id\"], or a constant such as \"'DONE'\".";
+            return Err(refuse("is not a path, and computed selectors are not built yet", remedy.into()));
+        };
+        if steps.len() == MOST_STEPS {
+            return Err(refuse("is too deep", format!("A path has at most {MOST_STEPS} steps.")));
+        }
+        steps.push(step);
+        rest = after;
+    }
+    match (root, steps.as_slice()) {
+        ("value", _) => Ok(Target::Value(steps)),
+        ("key", _) => Ok(Target::Key(steps)),
+        ("headers", [Step::Field(name)]) => Ok(Target::Header(name.clone())),
+        ("headers", _) => Err(refuse("must name one header", "Write headers.name or headers[\"x-id\"].".into())),
+        ("topic", []) => Ok(Target::Topic),
+        ("partition", []) => Ok(Target::Partition),
+        ("offset", []) => Ok(Target::Offset),
+        ("timestamp", []) => Ok(Target::Timestamp),
+        _ => Err(refuse("reaches into something that has no fields", format!("Write just \"{root}\"."))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn target(text: &str) -> Option<Target> {
+        Selector::parse(text).ok().map(|selector| selector.target)
+    }
+
+    #[test]
+    fn paths_and_constants() {
+        let field = |name: &str| Step::Field(name.into());
+        assert_eq!(target("value.a.?b[0]"), Some(Target::Value(vec![field("a"), field("b"), Step::Index(0)])));
+        assert_eq!(target("headers[\"x-id\"]"), Some(Target::Header("x-id".into())));
+        assert_eq!(target("'it\\'s'"), Some(Target::Constant(Kind::Text, "it's".into())));
+        for wrong in ["", "DONE", "value.", "value.a + 1", "value.x-id", "headers", "offset.a", "'a' + 'b'", "f(value)"]
+        {
+            assert_eq!(target(wrong), None, "{wrong}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_field_name_can_be_quoted(name in ".{0,12}") {
+            let written = format!("key['{}']", name.replace('\\', "\\\\").replace('\'', "\\'"));
+            prop_assert_eq!(target(&written), Some(Target::Key(vec![Step::Field(name)])));
+        }
+
+        #[test]
+        fn what_parses_prints_as_itself(text in "(value|key|headers|'|)[.\\[\\]?'\"\\\\a0é ]{0,8}") {
+            if let Ok(selector) = Selector::parse(&text) {
+                prop_assert_eq!(target(&selector.to_string()), Some(selector.target));
+            }
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Gathers the wanted records into chunks, with what the selectors take from each.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Instant;
+
+use tokio::sync::mpsc;
+
+use crate::books::Books;
+use crate::error::{Error, Result};
+use crate::job::Job;
+use crate::kafka::{Reader, Stretch};
+use crate::record::{Chunk, Fate, OffsetSet, Position, Record, Scratch, Selected};
+
+const CHUNK_BYTES: usize = 4 << 20;
+
+/// Which records to deliver.
+pub(crate) struct Wanted {
+    /// What to read, by slot.
+    pub stretches: Vec<Stretch>,
+    /// The checkpoint of each slot once its stretch is done.
+    pub ends: Vec<i64>,
+    /// `None` is every record that is not `settled`.
+    pub only: Option<OffsetSet>,
+    pub settled: OffsetSet,
+    /// Their keys are not simply absent, so the tables must be asked again what to do.
+    pub doubtful: OffsetSet,
+    pub looked_up_at: Instant,
+}
+
+/// A chunk on its way to the schedule.
+pub struct Load {
+    pub chunk: Chunk,
+    /// Records that were read and need no delivery.
+    pub filtered: OffsetSet,
+    /// The checkpoint, once this chunk and all before it are settled.
+    pub reached: Vec<i64>,
+    pub has_doubtful: bool,
+}
+
+pub struct Feeder {
+    books: Arc<Books>,
+    wanted: Wanted,
+    partitions: Arc<[(String, i32)]>,
+    most_records: usize,
+    load: Load,
+    out: mpsc::Sender<Load>,
+    scratch: Scratch,
+    buffer: Vec<u8>,
+}
+
+impl Feeder {
+    pub fn new(job: &Job, books: &Arc<Books>, wanted: Wanted, out: mpsc::Sender<Load>) -> Self {
+        let partitions: Arc<[_]> =
+            wanted.stretches.iter().map(|stretch| (stretch.topic.clone(), stretch.partition)).collect();
+        let load = Load {
+            chunk: Chunk::new(partitions.clone()),
+            filtered: OffsetSet::default(),
+            reached: Vec::new(),
+            has_doubtful: false,
+        };
+        // A second's worth, so that what the last look-up said is still fresh at delivery.
+        let most_records = job.limit.rate.map_or(usize::MAX, |rate| rate.get() as usize);
+        let mut feeder = Self {
+            books: books.clone(),
+            wanted,
+            partitions,
+            most_records,
+            load,
+            out,
+            scratch: Scratch::default(),
+            buffer: Vec::new(),
+        };
+        let starts: Vec<_> = feeder.wanted.stretches.iter().map(|stretch| stretch.offsets.start).collect();
+        feeder.reach(starts.into_iter());
+        feeder
+    }
+
+    fn reach(&mut self, reached: impl Iterator<Item = i64>) {
+        let limits = self.wanted.stretches.iter().zip(&self.wanted.ends);
+        self.load.reached.clear();
+        self.load.reached.extend(
+            reached
+                .zip(limits)
+                .map(|(next, (stretch, end))| if next >= stretch.offsets.end { *end } else { next.min(*end) }),
+        );
+    }
+
+    fn take_load(&mut self) -> Load {
+        let chunk = self.load.chunk.sized_alike(self.partitions.clone());
+        let next =
+            Load { chunk, filtered: OffsetSet::default(), reached: self.load.reached.clone(), has_doubtful: false };
+        std::mem::replace(&mut self.load, next)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let load = self.take_load();
+        self.out.blocking_send(load).map_err(|_| Error::interrupted())
+    }
+
+    pub async fn finish(self) -> Result<()> {
+        self.out.send(self.load).await.map_err(|_| Error::interrupted())
+    }
+}
+
+impl Reader for Feeder {
+    fn record(&mut self, slot: usize, record: Record<'_>) -> Result<()> {
+        let (at, layout, load) = (Position { slot, offset: record.offset }, &self.books.layout, &mut self.load);
+        if self.wanted.only.as_ref().is_some_and(|only| !only.contains(at)) || self.wanted.settled.contains(at) {
+            return Ok(());
+        }
+        if layout.filters_out(&record) {
+            load.filtered.insert(at);
+        } else if layout.is_keyed() {
+            load.has_doubtful |= self.wanted.doubtful.contains(at);
+            match layout.select(&layout.decoder.decode(record, &mut self.scratch), &mut self.buffer) {
+                Ok(selected) => load.chunk.push(slot, &record, Some(selected), Fate::Deliver),
+                Err(problem) => {
+                    load.chunk.push(slot, &record, Some(Selected::default()), Fate::Fail(problem.to_string().into()))
+                }
+            }
+        } else {
+            load.chunk.push(slot, &record, None, Fate::Deliver);
+        }
+        if load.chunk.len() >= self.most_records || load.chunk.size() >= CHUNK_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    fn between(&mut self, idle: bool, reached: impl Iterator<Item = i64>) -> Result<ControlFlow<()>> {
+        self.reach(reached);
+        if idle && self.load.chunk.len() > 0 {
+            self.flush()?;
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+}

@@ -1,0 +1,61 @@
+//! The commands, as library calls. None of them prints.
+
+mod audit;
+mod check;
+mod connected;
+mod execute;
+mod peek;
+mod prepare;
+mod summary;
+
+use std::path::PathBuf;
+
+pub use self::audit::{plan, reconcile};
+pub use self::peek::{Peeked, peek};
+pub use self::prepare::Run;
+use crate::error::{Error, Result};
+use crate::job::{Job, OWN_TABLE};
+use crate::sql::{Access, DatabaseUrl, Session};
+use crate::state::{RunSummary, State};
+
+/// What the command line can say beyond the job.
+#[derive(Debug, Clone, Default)]
+pub struct Options {
+    /// The state database; by default SQLite in the user's state directory.
+    pub state: Option<DatabaseUrl>,
+    /// Abandons an unfinished run instead of resuming it.
+    pub fresh: bool,
+    /// Resumes even if the window was relative, and is by now a different one.
+    pub resume: bool,
+    /// Keeps the replay group after a success.
+    pub keep_group: bool,
+    /// Goes into the report.
+    pub note: Option<String>,
+    /// Where `report.json`, `findings.csv` and `applied.csv` go.
+    pub report_dir: Option<PathBuf>,
+}
+
+/// Past and present runs, newest first; of one job, if it is named.
+pub async fn runs(job: Option<&str>, options: &Options) -> Result<Vec<RunSummary>> {
+    let mut state = State::at(options.state.as_ref())?;
+    if state.open_existing().await? { state.runs(job).await } else { Ok(Vec::new()) }
+}
+
+fn claims_url(job: &Job) -> Result<&DatabaseUrl> {
+    let url = job.idempotency.as_ref().and_then(|spec| spec.url.as_ref());
+    url.ok_or_else(|| {
+        Error::job(format!("the job names no database for {OWN_TABLE}"), "Add `url` under [idempotency].")
+    })
+}
+
+/// The statement that creates `kreplay_idempotency` in the job's database.
+pub fn migration(job: &Job) -> Result<&'static str> {
+    Ok(claims_url(job)?.engine.dialect().own_table_ddl())
+}
+
+/// Creates `kreplay_idempotency` in the job's database unless it is there, and says where that is.
+pub async fn migrate(job: &Job) -> Result<&DatabaseUrl> {
+    let url = claims_url(job)?;
+    let created = Session::new(url, Access::Business).query(migration(job)?.to_owned(), &mut |_| ()).await;
+    created.map(|()| url).map_err(|error| error.while_doing(&format!("create {OWN_TABLE}"), url))
+}

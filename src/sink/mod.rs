@@ -1,0 +1,130 @@
+//! Where records go. A sink only says what happened; order, pace, retries and checkpoints are the runner's.
+
+mod file;
+mod sql;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use crate::books::Books;
+use crate::error::{Error, Result};
+pub use crate::job::Order;
+use crate::job::{self, Job};
+use crate::record::Batch;
+
+/// A destination.
+///
+/// Up to [`Preferences::concurrency`] deliveries run at once, and none is dropped half way, so each needs a deadline
+/// of its own. After a kill, what was delivered since the last checkpoint comes again.
+#[async_trait]
+pub trait Sink: Send + Sync {
+    /// How this sink wants its records.
+    fn preferences(&self) -> Preferences {
+        Preferences::default()
+    }
+
+    /// Refuses a job that cannot work. It runs for `plan` too, so it must change nothing.
+    async fn check(&self, _resuming: bool) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called once, before the first delivery. A resumed run passes the last [`Self::mark`] that it stored.
+    async fn open(&self, _mark: Option<&str>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Makes one attempt. An error ends the run, and leaves the batch to a resume: it is for faults that every
+    /// record would meet, such as a wrong password.
+    async fn deliver(&self, batch: &Batch) -> Result<Answer>;
+
+    /// Where the destination stands after the deliveries answered so far. It is stored with the checkpoint.
+    fn mark(&self) -> Option<String> {
+        None
+    }
+
+    /// Makes durable what was answered so far. No checkpoint is written before this returns.
+    async fn sync(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called once, after the last delivery, however the run ends.
+    async fn close(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// How a sink wants its records. A job's `[limit]` overrides `batch` and `concurrency`.
+#[derive(Debug, Clone, Copy)]
+pub struct Preferences {
+    /// The most records in a batch.
+    pub batch: usize,
+    /// The most batches in flight.
+    pub concurrency: usize,
+    /// Which records must arrive in offset order.
+    pub order: Order,
+    /// A batch takes effect in order, and whole or not at all; so it may hold records that depend on each other.
+    pub atomic: bool,
+    /// A record that arrives twice takes effect once, so an [`Outcome::Unknown`] may be repeated.
+    pub idempotent: bool,
+    /// Batches load faster when sorted by key. This needs [`Order::None`].
+    pub sorted: bool,
+}
+
+impl Default for Preferences {
+    fn default() -> Self {
+        Self { batch: 1, concurrency: 1, order: Order::Key, atomic: false, idempotent: false, sorted: false }
+    }
+}
+
+/// What became of a batch.
+#[derive(Debug, Clone)]
+pub enum Answer {
+    /// The same for every record.
+    All(Outcome),
+    /// One for each record, in the batch's order.
+    Each(Vec<Outcome>),
+    /// Nothing took effect, through the fault of some record. The runner halves the batch until it has found which.
+    Split(String),
+    /// Nothing took effect, through no record's fault. If this outlasts `errors.retries`, the run ends.
+    Unavailable {
+        /// Why.
+        reason: String,
+        /// How long the destination asks everyone to stay away.
+        wait: Option<Duration>,
+    },
+}
+
+/// What became of a record.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Outcome {
+    /// It took effect.
+    Applied,
+    /// It had taken effect before.
+    AlreadyApplied,
+    /// The business said no. That settles it, and no row is expected.
+    Declined(String),
+    /// It will never work as it is, and is set aside.
+    Rejected(String),
+    /// It took no effect, and may later. After `errors.retries` it is set aside.
+    Retry(String),
+    /// It may have taken effect. It is repeated if the sink is idempotent, and is otherwise in doubt.
+    Unknown(String),
+    /// Someone else may be working on it. It is in doubt, and is not repeated.
+    Contested(String),
+    /// It took no effect because of another record in the batch, and can go again at once.
+    Again,
+}
+
+/// The job's sink. `sample` is the sink's values for some record of the window.
+pub(crate) fn build(job: &Job, books: &Arc<Books>, sample: Option<Vec<u8>>) -> Result<Arc<dyn Sink>> {
+    match &job.sink {
+        Some(job::Sink::Sql { effect, .. }) => Ok(Arc::new(sql::SqlSink::new(job, effect, books, sample)?)),
+        Some(job::Sink::File { path, format }) => Ok(Arc::new(file::FileSink::new(path.clone(), *format))),
+        None => Err(Error::job(
+            "the job has no [sink], so it can only be audited",
+            "Use `kreplay reconcile`, or add a sink.",
+        )),
+    }
+}

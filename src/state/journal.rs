@@ -1,0 +1,181 @@
+//! What became of each record of a run. Outcomes, set-aside records and the checkpoint are written together.
+
+use std::collections::HashMap;
+
+use super::{State, to_json};
+use crate::error::{Error, Result};
+use crate::record::{Cell, Kind, OffsetSet, Position, Row, number};
+use crate::sql::Sql;
+
+/// Beyond so many, findings go without the record's own reason; the state database still has it.
+const MOST_REASONS: usize = 200_000;
+
+/// A record's final outcome in a run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Settled {
+    Applied,
+    AlreadyApplied,
+    Filtered,
+    Repeated,
+    Declined,
+    Failed,
+    InDoubt,
+}
+
+impl Settled {
+    pub const ALL: [Self; 7] = [
+        Self::Applied,
+        Self::AlreadyApplied,
+        Self::Filtered,
+        Self::Repeated,
+        Self::Declined,
+        Self::Failed,
+        Self::InDoubt,
+    ];
+
+    /// The state database stores this.
+    pub fn name(self) -> &'static str {
+        ["applied", "already_applied", "filtered", "repeated", "declined", "failed", "in_doubt"][self as usize]
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct SetAside {
+    pub at: Position,
+    pub outcome: Settled,
+    pub reason: String,
+    pub lane: Option<u64>,
+    pub envelope: String,
+}
+
+/// What has happened since the last write.
+#[derive(Debug, Default)]
+pub(crate) struct News {
+    pub settled: [OffsetSet; 7],
+    pub set_aside: Vec<SetAside>,
+    pub checkpoint: Option<Vec<i64>>,
+    pub sink_mark: Option<String>,
+}
+
+impl News {
+    pub fn is_empty(&self) -> bool {
+        self.checkpoint.is_none() && self.settled.iter().all(OffsetSet::is_empty)
+    }
+}
+
+/// Everything that has been written. No record is in two of its sets.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Journal {
+    settled: [OffsetSet; 7],
+    pub checkpoint: Vec<i64>,
+    pub sink_mark: Option<String>,
+    pub reasons: HashMap<Position, String>,
+    /// For each lane, the offset of the first record that was set aside.
+    pub blocked: HashMap<u64, i64>,
+}
+
+impl Journal {
+    pub fn of(&self, outcome: Settled) -> &OffsetSet {
+        &self.settled[outcome as usize]
+    }
+
+    pub fn union(&self, outcomes: &[Settled]) -> OffsetSet {
+        let mut all = OffsetSet::default();
+        outcomes.iter().for_each(|outcome| all.add(self.of(*outcome)));
+        all
+    }
+
+    pub fn outcome(&self, at: Position) -> Option<Settled> {
+        Settled::ALL.into_iter().find(|outcome| self.of(*outcome).contains(at))
+    }
+
+    fn note(&mut self, at: Position, reason: String, lane: Option<u64>) {
+        if self.reasons.len() < MOST_REASONS {
+            self.reasons.insert(at, reason);
+        }
+        if let Some(lane) = lane {
+            self.blocked.entry(lane).and_modify(|first| *first = at.offset.min(*first)).or_insert(at.offset);
+        }
+    }
+}
+
+fn insert_sets(sql: &mut Sql, run: &str, sets: &[OffsetSet; 7]) -> Result<()> {
+    for (outcome, set) in Settled::ALL.iter().zip(sets).filter(|(_, set)| !set.is_empty()) {
+        let bytes = set.to_bytes().map_err(Error::internal)?;
+        let row = [Cell::text(run), Cell::text(outcome.name()), Cell::new(Kind::Bytes, &bytes)];
+        sql.with("INSERT INTO kreplay_journal (run, outcome, offsets) VALUES (?, ?, ?);", &row);
+    }
+    Ok(())
+}
+
+impl State {
+    pub async fn journal(&mut self, run: &str) -> Result<Journal> {
+        let run = [Cell::text(run)];
+        let rows = self
+            .session
+            .strings("SELECT checkpoint, sink_mark FROM kreplay_runs WHERE id = ?", &run)
+            .await
+            .map_err(self.failure())?;
+        let [checkpoint, mark] = rows.into_iter().next().ok_or_else(|| self.damaged("a run is gone"))?;
+        let checkpoint: Vec<i64> = serde_json::from_str(&checkpoint).map_err(|error| self.damaged(error))?;
+        let slots = checkpoint.len();
+        let (mut journal, mut is_whole) =
+            (Journal { checkpoint, sink_mark: Some(mark).filter(|mark| !mark.is_empty()), ..Journal::default() }, true);
+
+        let mut add_set = |row: Row<'_>| {
+            let outcome = Settled::ALL.into_iter().find(|outcome| outcome.name().as_bytes() == row.cell(0).bytes);
+            is_whole &= outcome
+                .is_some_and(|outcome| journal.settled[outcome as usize].add_bytes(row.cell(1).bytes, slots).is_ok());
+        };
+        self.session
+            .each("SELECT outcome, offsets FROM kreplay_journal WHERE run = ?", &run, &mut add_set)
+            .await
+            .map_err(self.failure())?;
+        let mut add_reason = |row: Row<'_>| match (number::parse(row.cell(0).bytes), number::parse(row.cell(1).bytes)) {
+            (Some(slot), Some(offset)) => {
+                journal.note(
+                    Position { slot, offset },
+                    row.cell(2).to_string(),
+                    number::parse(row.cell(3).bytes).map(i64::cast_unsigned),
+                );
+            }
+            _ => is_whole = false,
+        };
+        const SET_ASIDE: &str = "SELECT slot, record_offset, reason, lane FROM kreplay_set_aside WHERE run = ?";
+        self.session.each(SET_ASIDE, &run, &mut add_reason).await.map_err(self.failure())?;
+        if is_whole { Ok(journal) } else { Err(self.damaged("a run's journal cannot be read")) }
+    }
+
+    /// Writes the news, and only then adds it to the journal.
+    pub async fn append(&mut self, run: &str, news: News, journal: &mut Journal) -> Result<()> {
+        let mut sql = self.session.sql();
+        insert_sets(&mut sql, run, &news.settled)?;
+        for SetAside { at, outcome, reason, lane, envelope } in &news.set_aside {
+            let lane = lane.map_or("NULL".into(), |lane| lane.cast_signed().to_string());
+            sql.push(
+                "INSERT INTO kreplay_set_aside (slot, record_offset, lane, run, outcome, reason, envelope) VALUES ",
+            );
+            sql.push(&format!("({}, {}, {lane}, ", at.slot, at.offset))
+                .with("?, ?, ?, ?);", &[run, outcome.name(), reason, envelope].map(Cell::text));
+        }
+        let checkpoint = news.checkpoint.as_ref().map(to_json).transpose()?;
+        let values = [checkpoint.as_deref(), news.sink_mark.as_deref(), Some(run)]
+            .map(|text| text.map_or(Cell::NULL, Cell::text));
+        sql.with("UPDATE kreplay_runs SET checkpoint = COALESCE(?, checkpoint), sink_mark = COALESCE(?, sink_mark) WHERE id = ?", &values);
+        self.write(sql).await?;
+
+        journal.settled.iter_mut().zip(&news.settled).for_each(|(all, new)| all.add(new));
+        news.set_aside.into_iter().for_each(|record| journal.note(record.at, record.reason, record.lane));
+        journal.checkpoint = news.checkpoint.unwrap_or_else(|| std::mem::take(&mut journal.checkpoint));
+        journal.sink_mark = news.sink_mark.or(journal.sink_mark.take());
+        Ok(())
+    }
+
+    /// Replaces a run's many small rows with one for each outcome.
+    pub async fn compact(&mut self, run: &str, journal: &Journal) -> Result<()> {
+        let mut sql = self.session.sql();
+        sql.with("DELETE FROM kreplay_journal WHERE run = ?;", &[Cell::text(run)]);
+        insert_sets(&mut sql, run, &journal.settled)?;
+        self.write(sql).await
+    }
+}
