@@ -19,6 +19,8 @@ mod books;
 pub mod cli;
 mod control;
 mod error;
+#[cfg(test)]
+mod fuzz;
 mod job;
 mod kafka;
 mod limit;
@@ -42,9 +44,11 @@ pub use run::{Options, Peeked, Run, migrate, migration, peek, plan, reconcile, r
 pub use sql::DatabaseUrl;
 pub use state::{RunSummary, Status};
 
-/// Property tests draw the same cases every time.
+/// Property tests draw the same cases every time, unless `PROPTEST_RNG_SEED` says otherwise.
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {
     use proptest::test_runner::{Config, RngSeed};
-    Config { rng_seed: RngSeed::Fixed(20_230_512), failure_persistence: None, ..Config::default() }
+    let given = Config::default();
+    let rng_seed = if given.rng_seed == RngSeed::Random { RngSeed::Fixed(20_230_512) } else { given.rng_seed };
+    Config { rng_seed, failure_persistence: None, ..given }
 }

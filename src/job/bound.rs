@@ -35,7 +35,7 @@ pub(crate) enum Bound {
 }
 
 impl Bound {
-    pub(super) fn parse(value: &Value, zone: Option<&TimeZone>, topic: &str, base: &Path) -> Result<Self> {
+    pub fn parse(value: &Value, zone: Option<&TimeZone>, topic: &str, base: &Path) -> Result<Self> {
         let table = match value {
             Value::Table(table) => table,
             Value::String(text) if text.trim_start().starts_with('{') => {

@@ -194,7 +194,8 @@ fn substitute(mut text: &str, variable: impl Fn(&str) -> Option<String>) -> Resu
 }
 
 /// The second group of each pattern is the secret.
-const URL_PASSWORD: [&str; 2] = [r"(://[^:/\s]*:|\w:)([^/].*)@", r#"(?i)([?&;](?:password|pwd)=)([^&"\s]*)"#];
+const URL_PASSWORD: [&str; 3] =
+    [r"(://[^:/\s]*:)(.*)@", r"(\w:)([^/].*)@", r#"(?i)([?&;](?:password|pwd)=)([^&"\s]*)"#];
 const NAMED_SECRET: [&str; 1] =
     [r#"(?i)((?:pass|pwd|secret|token|jaas|pem|oauthbearer|credential)[\w."']*\s*[=:\s])(.*)"#];
 

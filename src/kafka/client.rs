@@ -19,6 +19,12 @@ pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 #[derive(Default)]
 pub struct Complaints(Mutex<Option<String>>);
 
+impl Complaints {
+    pub fn last(&self) -> Option<String> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+}
+
 impl ClientContext for Complaints {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
         tracing::debug!(target: "librdkafka", "{facility} {message}");
@@ -64,10 +70,8 @@ impl Consumer {
     /// A consumer that never joins `group`, and commits to it only when told. The job's properties override `tuning`.
     pub fn new(source: &Source, group: Option<&str>, committed_only: bool, tuning: &[(&str, String)]) -> Result<Self> {
         let mut config = config(source, tuning);
-        // librdkafka wants a group even for reading assigned partitions; one that gets no commit never comes to exist.
-        let unused_group = format!("{}read-only", source.group_prefix);
+        config.extend(group.map(|group| ("group.id".to_owned(), group.to_owned())));
         config
-            .set("group.id", group.unwrap_or(&unused_group))
             .set("enable.auto.commit", "false")
             .set("enable.auto.offset.store", "false")
             .set("auto.offset.reset", "error")
@@ -77,16 +81,16 @@ impl Consumer {
         create(&config)
     }
 
-    /// Handles the client's events, and says what it last complained of.
-    pub fn complaint(&self) -> Option<String> {
-        for _ in 0..16 {
+    /// Takes so many of the client's logs and errors, which would otherwise pile up.
+    pub fn serve_events(&self, most: usize) {
+        for _ in 0..most {
             self.poll(Duration::ZERO);
         }
-        self.context().0.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     pub fn failure(&self, action: &str, cause: impl std::fmt::Display) -> Error {
-        let complaint = self.complaint().map(|complaint| format!(" ({complaint})")).unwrap_or_default();
+        self.serve_events(2_000);
+        let complaint = self.context().last().map(|complaint| format!(" ({complaint})")).unwrap_or_default();
         let remedy = "Check `source.brokers`, that the brokers are up and this machine reaches them, then run the same command again.";
         Error::new(ErrorKind::Kafka, format!("cannot {action}: {cause}{complaint}"), remedy)
     }

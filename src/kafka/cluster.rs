@@ -39,6 +39,11 @@ pub(crate) struct TopicSettings {
 #[derive(Clone)]
 pub(crate) struct Cluster {
     pub id: String,
+    /// The topic's partitions, and those of them that had no leader at the start.
+    pub partitions: Vec<i32>,
+    pub leaderless: Vec<i32>,
+    /// A broker that was up then.
+    leader: Option<i32>,
     pub source: Arc<Source>,
     consumer: Arc<Consumer>,
     /// How long a question is asked again while the brokers fail.
@@ -46,21 +51,62 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
+    /// Reaches the brokers, and finds the topic's partitions.
     pub async fn connect(source: &Source) -> Result<Self> {
         let consumer = Arc::new(Consumer::new(source, None, false, &[])?);
-        let mut cluster =
-            Self { id: String::new(), source: Arc::new(source.clone()), consumer, patience: Duration::ZERO };
-        cluster.id = cluster
-            .blocking(|cluster| {
-                let id = cluster.consumer.client().fetch_cluster_id(REQUEST_TIMEOUT);
-                id.ok_or_else(|| {
-                    cluster
-                        .consumer
-                        .failure(&format!("reach Kafka at {}", cluster.source.brokers), "no broker answered")
-                })
-            })
-            .await?;
-        Ok(cluster)
+        let (id, partitions, leaderless, leader) = Default::default();
+        let cluster = Self {
+            id,
+            partitions,
+            leaderless,
+            leader,
+            source: Arc::new(source.clone()),
+            consumer,
+            patience: Duration::ZERO,
+        };
+        cluster.blocking(Self::described).await
+    }
+
+    /// The first question must be this one. After any other, librdkafka drops its bootstrap connection, and a request
+    /// for metadata then waits a second for the next.
+    fn described(&self) -> Result<Self> {
+        let (consumer, topic) = (&self.consumer, &self.source.topic);
+        let unreachable =
+            |why: &dyn std::fmt::Display| consumer.failure(&format!("reach Kafka at {}", self.source.brokers), why);
+        let metadata = self
+            .persist(|| consumer.fetch_metadata(Some(topic), REQUEST_TIMEOUT))
+            .map_err(|_| unreachable(&"no broker answered"))?;
+        let described = metadata.topics().first().ok_or_else(|| self.unknown_topic())?;
+        match described.error().map(RDKafkaErrorCode::from) {
+            None => {}
+            Some(RDKafkaErrorCode::UnknownTopicOrPartition | RDKafkaErrorCode::UnknownTopic) => {
+                return Err(self.unknown_topic());
+            }
+            Some(RDKafkaErrorCode::TopicAuthorizationFailed) => {
+                return Err(Error::refused(
+                    format!("this client has no Describe right on topic {topic}"),
+                    "Grant Describe and Read on it.",
+                ));
+            }
+            Some(code) => return Err(consumer.failure(&format!("describe topic {topic}"), code)),
+        }
+        let mut partitions: Vec<_> = described.partitions().iter().map(|partition| partition.id()).collect();
+        partitions.sort_unstable();
+        Ok(Self {
+            id: consumer
+                .client()
+                .fetch_cluster_id(REQUEST_TIMEOUT)
+                .ok_or_else(|| unreachable(&"the brokers gave no cluster id"))?,
+            leaderless: described
+                .partitions()
+                .iter()
+                .filter(|partition| partition.leader() < 0)
+                .map(|partition| partition.id())
+                .collect(),
+            leader: described.partitions().iter().map(|partition| partition.leader()).find(|leader| *leader >= 0),
+            partitions,
+            ..self.clone()
+        })
     }
 
     /// For use once work has begun, when a restarting broker is worth waiting for.
@@ -82,41 +128,6 @@ impl Cluster {
                 answer => return answer,
             }
         }
-    }
-
-    /// The topic's partitions, and those of them that have no leader.
-    pub async fn partitions(&self) -> Result<(Vec<i32>, Vec<i32>)> {
-        self.blocking(|cluster| {
-            let (consumer, topic) = (&cluster.consumer, &cluster.source.topic);
-            let metadata = cluster.persist(|| consumer.fetch_metadata(Some(topic), REQUEST_TIMEOUT));
-            let metadata = metadata.map_err(|error| consumer.failure(&format!("describe topic {topic}"), error))?;
-            let described = metadata.topics().first().ok_or_else(|| cluster.unknown_topic())?;
-            match described.error().map(RDKafkaErrorCode::from) {
-                None => {}
-                Some(RDKafkaErrorCode::UnknownTopicOrPartition | RDKafkaErrorCode::UnknownTopic) => {
-                    return Err(cluster.unknown_topic());
-                }
-                Some(RDKafkaErrorCode::TopicAuthorizationFailed) => {
-                    return Err(Error::refused(
-                        format!("this client has no Describe right on topic {topic}"),
-                        "Grant Describe and Read on it.",
-                    ));
-                }
-                Some(code) => return Err(consumer.failure(&format!("describe topic {topic}"), code)),
-            }
-            let mut all: Vec<_> = described.partitions().iter().map(|partition| partition.id()).collect();
-            all.sort_unstable();
-            Ok((
-                all,
-                described
-                    .partitions()
-                    .iter()
-                    .filter(|partition| partition.leader() < 0)
-                    .map(|partition| partition.id())
-                    .collect(),
-            ))
-        })
-        .await
     }
 
     fn unknown_topic(&self) -> Error {
@@ -197,7 +208,7 @@ impl Cluster {
     /// `None` if the brokers will not say.
     pub async fn settings(&self) -> Option<TopicSettings> {
         let admin = client::create::<AdminClient<Complaints>>(&client::config(&self.source, &[])).ok()?;
-        let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT));
+        let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT)).broker_id(self.leader);
         let described = admin
             .describe_configs(&[ResourceSpecifier::Topic(&self.source.topic)], &options)
             .await

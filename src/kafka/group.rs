@@ -35,7 +35,7 @@ impl ReplayGroup {
                 let list = list(&partitions, |_| offsets.next().map_or(Offset::Invalid, Offset::Offset));
                 result =
                     list.and_then(|list| consumer.commit(&list, CommitMode::Sync)).map_err(|error| error.to_string());
-                consumer.complaint();
+                consumer.serve_events(16);
             }
             _ = done.send(result);
         });

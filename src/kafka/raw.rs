@@ -156,11 +156,18 @@ fn millis(time: Duration) -> i32 {
 
 /// The id that tells a topic from an earlier one of the same name; all zeros on brokers before 2.8.
 pub fn topic_id(consumer: &Consumer, topic: &str, timeout: Duration) -> Option<String> {
+    // Any broker knows it, so this asks one that has just answered rather than wait for the controller.
+    let broker = consumer.fetch_metadata(Some(topic), timeout).ok()?.orig_broker_id();
     let (queue, topic) = (Queue::new(consumer)?, CString::new(topic).ok()?);
     // SAFETY: the request copies the names. What the event holds is checked for null and read before it is destroyed.
     unsafe {
         let topics = sys::rd_kafka_TopicCollection_of_topic_names([topic.as_ptr()].as_mut_ptr(), 1);
-        sys::rd_kafka_DescribeTopics(consumer.client().native_ptr(), topics, ptr::null(), queue.queue.as_ptr());
+        let client = consumer.client().native_ptr();
+        let options =
+            sys::rd_kafka_AdminOptions_new(client, sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS);
+        sys::rd_kafka_AdminOptions_set_broker(options, broker, ptr::null_mut(), 0);
+        sys::rd_kafka_DescribeTopics(client, topics, options, queue.queue.as_ptr());
+        sys::rd_kafka_AdminOptions_destroy(options);
         sys::rd_kafka_TopicCollection_destroy(topics);
         let event = NonNull::new(sys::rd_kafka_queue_poll(queue.queue.as_ptr(), millis(timeout)))?.as_ptr();
         let read = || {

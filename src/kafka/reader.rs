@@ -83,7 +83,9 @@ impl Reading {
         if self.offsets() == 0 {
             return Ok(Coverage::default());
         }
-        let consumer = Consumer::new(source, None, self.committed_only, &self.tuning())?;
+        // librdkafka wants a group even for reading assigned partitions; one that gets no commit never comes to exist.
+        let unused_group = format!("{}read-only", source.group_prefix);
+        let consumer = Consumer::new(source, Some(&unused_group), self.committed_only, &self.tuning())?;
         let unready = || Error::internal("librdkafka gave no queue");
         let mut queue = Queue::new(&consumer).ok_or_else(unready)?;
         let wanted = || self.stretches.iter().filter(|stretch| stretch.len() > 0);
@@ -272,7 +274,7 @@ impl<'a> Pass<'a> {
 
     /// The client's position also moves over transaction markers, which come as no record.
     fn follow_positions(&mut self) {
-        self.consumer.complaint();
+        self.consumer.serve_events(16);
         let stretches: Vec<_> = self.unfinished.iter().map(|&slot| self.cursors[slot].stretch.clone()).collect();
         let positions =
             self.consumer.position().and_then(|positions| offsets(&positions, &stretches)).unwrap_or_default();

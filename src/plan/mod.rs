@@ -64,7 +64,7 @@ impl Plan {
         purpose: Purpose,
         control: &Control,
     ) -> Result<Planned> {
-        let partitions = partitions(job, cluster).await?;
+        let partitions = partitions(job, cluster)?;
         let now = Timestamp::now();
         // The start first: an end read before it could already be behind it.
         let starts = cluster.edges(&partitions, Seek::LogStart).await?;
@@ -150,8 +150,8 @@ impl Plan {
 }
 
 /// The job's partitions, as empty stretches.
-async fn partitions(job: &Job, cluster: &Cluster) -> Result<Vec<Stretch>> {
-    let (all, leaderless) = cluster.partitions().await?;
+fn partitions(job: &Job, cluster: &Cluster) -> Result<Vec<Stretch>> {
+    let (all, leaderless) = (&cluster.partitions, &cluster.leaderless);
     let topic = &job.source.topic;
     let chosen = match (&job.window.extent, &job.source.partitions) {
         (Extent::Only(ranges), _) => ranges.keys().copied().collect(),

@@ -83,8 +83,8 @@ impl Reader for Indexer {
         if layout.filters_out(&record) {
             contents.filtered += 1;
         } else if layout.is_keyed() {
-            let decoded = layout.decoder.decode(record, &mut self.scratch);
-            match Entry::write(layout, slot, &decoded, &mut self.entry, &mut self.spare) {
+            let decoded = record.check_size().map(|()| layout.decoder.decode(record, &mut self.scratch));
+            match decoded.and_then(|decoded| Entry::write(layout, slot, &decoded, &mut self.entry, &mut self.spare)) {
                 Ok(()) => self.sorter.push(&self.entry).map_err(spill_failure)?,
                 Err(problem) => {
                     let at = Position { slot, offset: record.offset };

@@ -177,12 +177,11 @@ impl ColumnType {
 
     /// Whether two fitted cells hold one value.
     pub fn same(&self, a: Cell<'_>, b: Cell<'_>) -> bool {
-        let json = |cell: Cell<'_>| serde_json::from_slice::<serde_json::Value>(cell.bytes).ok();
         match (a.kind, b.kind) {
             (Kind::Null, _) | (_, Kind::Null) => a.kind == b.kind,
             _ if a.bytes == b.bytes => true,
             (Kind::Number, _) | (_, Kind::Number) => number::equal(a.bytes, b.bytes),
-            _ => *self == Self::Json && json(a).is_some_and(|a| Some(a) == json(b)),
+            _ => *self == Self::Json && super::json::same(a.bytes, b.bytes),
         }
     }
 }

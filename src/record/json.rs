@@ -1,5 +1,6 @@
 //! Finds the few parts of a JSON document that a job names, in one pass and without building the rest.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 
@@ -7,6 +8,9 @@ use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess,
 use serde_json::value::RawValue;
 
 use super::selector::Step;
+
+/// Java's parsers stop here too.
+const MOST_DEPTH: usize = 1_000;
 
 /// Where each wanted part lies in the document, by slot; empty if it is absent.
 pub type Spans = Vec<Range<usize>>;
@@ -42,12 +46,50 @@ impl Paths {
         spans.clear();
         spans.resize(self.children.len(), 0..0);
         let text = document.trim_start_matches('\u{feff}').trim_ascii();
+        if text.len() > MOST_DEPTH && is_too_deep(text.as_bytes()) {
+            return Err(serde::de::Error::custom("it is nested deeper than 1,000 levels"));
+        }
         let mut walk = Walk { paths: self, document, spans, slot: 0 };
         walk.note(0, text);
         if !text.starts_with(['{', '[']) || self.children[0].is_empty() {
             return serde_json::from_str::<IgnoredAny>(text).map(drop);
         }
         walk.descend(0, text)
+    }
+}
+
+fn is_too_deep(json: &[u8]) -> bool {
+    if json.iter().filter(|byte| matches!(byte, b'[' | b'{')).count() <= MOST_DEPTH {
+        return false;
+    }
+    let (mut depth, mut in_string, mut escaped) = (0_usize, false, false);
+    json.iter().any(|byte| {
+        match byte {
+            _ if std::mem::take(&mut escaped) => {}
+            b'\\' => escaped = true,
+            b'"' => in_string = !in_string,
+            b'[' | b'{' if !in_string => depth += 1,
+            b']' | b'}' if !in_string => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        depth > MOST_DEPTH
+    })
+}
+
+/// Whether two documents hold one value, however a database respelt it. Numbers are compared by their digits.
+pub fn same(a: &[u8], b: &[u8]) -> bool {
+    fn both<'a, T: serde::Deserialize<'a>>(a: &'a [u8], b: &'a [u8]) -> Option<(T, T)> {
+        serde_json::from_slice(a).ok().zip(serde_json::from_slice(b).ok())
+    }
+    let same_part = |a: &RawValue, b: &RawValue| same(a.get().as_bytes(), b.get().as_bytes());
+    match a.first() {
+        _ if a == b => true,
+        Some(b'{') => both::<BTreeMap<String, &RawValue>>(a, b)
+            .is_some_and(|(a, b)| a.keys().eq(b.keys()) && a.values().zip(b.values()).all(|(a, b)| same_part(a, b))),
+        Some(b'[') => both::<Vec<&RawValue>>(a, b)
+            .is_some_and(|(a, b)| a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same_part(a, b))),
+        Some(b'"') => both::<String>(a, b).is_some_and(|(a, b)| a == b),
+        _ => super::number::equal(a, b),
     }
 }
 
@@ -164,8 +206,18 @@ mod tests {
     }
 
     #[test]
-    fn deep_nesting_needs_no_stack() {
-        let document = format!("{{\"deep\": {}{}, \"a\": 1}}", "[".repeat(500_000), "]".repeat(500_000));
-        assert_eq!(find(&document, &[Step::Field("a".into())]), Some("1"));
+    fn nesting_is_limited_and_brackets_in_strings_are_not_nesting() {
+        let nested = |depth| {
+            format!("{{\"text\": \"\\\"{0}\", \"deep\": {0}{1}, \"a\": 1}}", "[".repeat(depth), "]".repeat(depth))
+        };
+        assert_eq!(find(&nested(999), &[Step::Field("a".into())]), Some("1"));
+        assert_eq!(find(&nested(1_000), &[Step::Field("a".into())]), None);
+        assert!(same(nested(999).as_bytes(), nested(999).replace("[]", "[ ]").as_bytes()));
+    }
+
+    #[test]
+    fn documents_differ_in_any_digit() {
+        assert!(same(br#"{"a":[1e2,"\u00e9"],"b":null}"#, "{\"b\": null, \"a\": [100, \"é\"]}".as_bytes()));
+        assert!(!same(b"[20230512140000000001]", b"[20230512140000000002]"));
     }
 }

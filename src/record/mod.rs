@@ -21,6 +21,8 @@ pub(crate) use offsets::{OffsetSet, Position};
 pub(crate) use projection::{Field, Problem, Projection, Role};
 pub(crate) use selector::{Mapping, Selector};
 
+const MOST_RECORD_BYTES: usize = 64 << 20;
+
 /// One Kafka record, borrowed from the buffer that holds it.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Record<'a> {
@@ -50,6 +52,14 @@ impl<'a> Record<'a> {
     /// `TOPIC:PARTITION:OFFSET`, as `--only` takes it.
     pub fn id(&self) -> String {
         format!("{}:{}:{}", self.topic, self.partition, self.offset)
+    }
+
+    /// Why it is not even copied, if it is too large.
+    pub(crate) fn check_size(&self) -> Result<(), Problem> {
+        match self.size() {
+            ..=MOST_RECORD_BYTES => Ok(()),
+            size => Err(Problem::Unreadable(format!("the record has {size} bytes, and the limit is 64 MiB"))),
+        }
     }
 
     pub(crate) fn size(&self) -> usize {

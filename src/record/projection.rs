@@ -139,3 +139,35 @@ fn join(parts: Row<'_>, row: &mut Vec<u8>) {
     array.push(b']');
     Cell::new(Kind::Text, &array).push(row);
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn joined(parts: &[Vec<u8>]) -> Vec<u8> {
+        let (mut row, mut key) = (Vec::new(), Vec::new());
+        parts.iter().for_each(|part| Cell::new(Kind::Bytes, part).push(&mut row));
+        join(Row::new(&row), &mut key);
+        Row::new(&key).cell(0).bytes.to_vec()
+    }
+
+    #[test]
+    fn stored_keys_keep_their_form() {
+        assert_eq!(joined(&[b"T1".into()]), b"T1");
+        assert_eq!(joined(&[b"pay".into(), vec![0xff]]), br#"["pay",{"base64":"/w=="}]"#);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn keys_that_differ_are_joined_differently(
+            keys in prop::collection::vec(prop::collection::vec(prop::collection::vec(prop::sample::select(b"a\",\\\xff".to_vec()), 0..3), 2), 40),
+        ) {
+            let distinct = |keys: Vec<Vec<Vec<u8>>>| keys.into_iter().collect::<std::collections::BTreeSet<_>>().len();
+            prop_assert_eq!(distinct(keys.iter().map(|key| vec![joined(key)]).collect()), distinct(keys));
+        }
+    }
+}

@@ -10,7 +10,7 @@ use crate::books::Books;
 use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::kafka::{Reader, Stretch};
-use crate::record::{Chunk, Fate, OffsetSet, Position, Record, Scratch, Selected};
+use crate::record::{Chunk, Fate, OffsetSet, Position, Record, Row, Scratch, Selected};
 
 const CHUNK_BYTES: usize = 4 << 20;
 
@@ -111,6 +111,19 @@ impl Reader for Feeder {
         }
         if layout.filters_out(&record) {
             load.filtered.insert(at);
+        } else if let Err(problem) = record.check_size() {
+            let bare = Record {
+                value: None,
+                key: record.key.filter(|key| key.len() < CHUNK_BYTES),
+                headers: Row::default(),
+                ..record
+            };
+            load.chunk.push(
+                slot,
+                &bare,
+                layout.is_keyed().then(Selected::default),
+                Fate::Fail(problem.to_string().into()),
+            );
         } else if layout.is_keyed() {
             load.has_doubtful |= self.wanted.doubtful.contains(at);
             match layout.select(&layout.decoder.decode(record, &mut self.scratch), &mut self.buffer) {

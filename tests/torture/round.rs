@@ -1,0 +1,160 @@
+//! One replay into empty tables under faults; then one row is spoilt, and kreplay must say so under faults too.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use crate::stack::Stack;
+use crate::support::*;
+use crate::workload::Workload;
+use crate::{checker, live};
+
+#[derive(Default)]
+pub struct Tally {
+    faults: BTreeMap<&'static str, u64>,
+    endings: BTreeMap<String, u64>,
+    rounds: u64,
+    live_bookings: usize,
+}
+
+impl Tally {
+    pub fn faults(&self) -> u64 {
+        self.faults.values().sum()
+    }
+}
+
+impl std::fmt::Display for Tally {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { faults, endings, rounds, live_bookings } = self;
+        write!(
+            out,
+            "{rounds} rounds, {} faults {faults:?}, endings {endings:?}, {live_bookings} live bookings",
+            self.faults()
+        )
+    }
+}
+
+pub struct Round<'a> {
+    stack: &'a Stack,
+    workload: &'a Workload,
+    case: Case,
+    proxy: Proxy,
+    random: fastrand::Rng,
+}
+
+/// Tells the live consumer to end, also when a check panics.
+struct Over<'a>(&'a AtomicBool);
+
+impl Drop for Over<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+impl<'a> Round<'a> {
+    pub fn new(stack: &'a Stack, workload: &'a Workload, engine: Engine, random: &mut fastrand::Rng) -> Self {
+        let mut case = workload.case(engine);
+        let proxy = Proxy::to_database(case.db.address());
+        let (url, concurrency) = (case.db.url.replace(case.db.address(), &proxy.address), random.u8(1..=2));
+        case.set(&format!("idempotency.url = '{url}'\nlimit = {{ rate = 2000, concurrency = {concurrency}, batch = 20, lookup_duty = 1.0 }}"));
+        Self { stack, workload, case, proxy, random: random.fork() }
+    }
+
+    pub fn play(mut self, most_faults: u64, tally: &mut Tally) {
+        let (is_over, workload, engine, url) =
+            (AtomicBool::new(false), self.workload, self.case.db.engine, self.case.db.url.clone());
+        let (random, is_over) = (self.random.fork(), &is_over);
+        let outcome = std::thread::scope(|scope| {
+            let _over = Over(is_over);
+            scope.spawn(move || live::race(workload, engine, &url, random, is_over));
+            self.until_verdict(most_faults, tally)
+        });
+        let db = self.case.db.another_session();
+        let faults = checker::check(workload, &db);
+        assert!(
+            faults.is_empty(),
+            "{} faults, such as {:?}, after: {outcome}",
+            faults.len(),
+            &faults[..faults.len().min(5)]
+        );
+        outcome.verified().counts(&format!("expected={}", workload.places.len()));
+        tally.live_bookings += db.count("ledger WHERE is_live");
+
+        let victim = workload.places.keys().nth(self.random.usize(..workload.places.len())).unwrap();
+        let (reason, spoil) = [
+            ("missing", "DELETE FROM ledger"),
+            (
+                "duplicated",
+                "INSERT INTO ledger (trade_no, account, amount) SELECT trade_no, account, amount FROM ledger",
+            ),
+            ("mismatched", "UPDATE ledger SET amount = amount + 0.01"),
+        ][self.random.usize(..3)];
+        db.execute(&format!("{spoil} WHERE trade_no = '{victim}'"));
+        assert_eq!(self.until_verdict(tally.faults() + 4, tally).mismatch().findings(), [format!("{reason} {victim}")]);
+        tally.rounds += 1;
+    }
+
+    /// Runs the same command again and again, with faults until the tally has `most_faults`.
+    fn until_verdict(&mut self, most_faults: u64, tally: &mut Tally) -> Outcome {
+        let deadline = Instant::now() + Duration::from_secs(1_200);
+        loop {
+            let mut run = self.case.start(&[]);
+            while !run.has_ended() {
+                assert!(Instant::now() < deadline, "the round does not end");
+                // Mostly in the middle of delivering, where a fault can do harm; now and then in any phase.
+                let is_due = run.stderr().contains("to deliver") || self.random.u8(..8) == 0;
+                if is_due
+                    && tally.faults() < most_faults
+                    && let Some(fault) = self.strike(&mut run)
+                {
+                    *tally.faults.entry(fault).or_default() += 1;
+                }
+                sleep(Duration::from_millis(self.random.u64(50..500)));
+            }
+            self.proxy.cut_after_commits(0);
+            let outcome = run.wait();
+            let ending =
+                outcome.json["verdict"].as_str().map_or_else(|| format!("exit {}", outcome.code), str::to_owned);
+            *tally.endings.entry(ending).or_default() += 1;
+            match outcome.code {
+                0 | 3 => return outcome,
+                1 | 2 => println!("carrying on after: {}", outcome.says("help: ").json["error"]["cause"]),
+                4 | -9 | -15 => {}
+                _ => panic!("{outcome}"),
+            }
+        }
+    }
+
+    fn strike(&mut self, run: &mut Process) -> Option<&'static str> {
+        let random = &mut self.random;
+        let broker = ["kafka", "kafka2", "kafka3"][random.usize(..3)];
+        match random.u8(..100) {
+            0..12 => Some("kill -9").inspect(|_| run.signal("KILL")),
+            12..15 => Some("SIGTERM").inspect(|_| run.signal("TERM")),
+            15..30 => {
+                run.signal("STOP");
+                // Now and then past the server's limit on idle transactions.
+                sleep(Duration::from_millis(if random.u8(..12) == 0 { 6_000 } else { random.u64(..500) }));
+                run.signal("CONT");
+                Some("freeze")
+            }
+            30..40 => self.stack.restart_broker(broker, "KILL").then_some("broker killed"),
+            40..50 => self.stack.restart_broker(broker, "TERM").then_some("leaders moved"),
+            50..53 => {
+                let server = if self.case.db.engine == Engine::Postgres { "postgres" } else { "mariadb" };
+                self.stack.run(&["stop", server, "KILL"]);
+                self.stack.run(&["start", server]);
+                Some("database crashed")
+            }
+            53..70 => Some("connections cut").inspect(|_| self.proxy.cut_all()),
+            _ => {
+                self.proxy.cut_after_commits(1);
+                sleep(Duration::from_millis(150));
+                let has_struck = self.proxy.commits_left_to_cut() == 0;
+                self.proxy.cut_after_commits(0);
+                has_struck.then_some("cut after COMMIT")
+            }
+        }
+    }
+}
