@@ -12,7 +12,6 @@ ensure_build_tools
 ensure_servers
 if [ -z "${KREPLAY:-}" ]; then cargo build --release --locked; fi
 kreplay=${KREPLAY:-target/release/kreplay}
-have kcat || unpack_packages kcat
 type -P time >/dev/null || unpack_packages time
 if ! "$python" -c 'import pyspark' 2>/dev/null; then
   say "Installing the peers' Python libraries into $cache/peers"
@@ -28,13 +27,42 @@ rm -f "$spark_jars"/{scala-library,slf4j-api,lz4-java,hadoop-client}-*
 # A stack that is already up stays up, with its topic.
 export KREPLAY_STACK=$cache/bench KREPLAY_STACK_BUFFERS=1024M
 work=$(mktemp -d -p "$cache")
-if tests/stack env >/dev/null 2>&1; then trap 'rm -rf "$work"' EXIT; else trap 'rm -rf "$work"; tests/stack down' EXIT; fi
+clean_up() { jobs -p | xargs -r kill; rm -rf "$work"; }
+if tests/stack env >/dev/null 2>&1; then trap clean_up EXIT; else trap 'clean_up; tests/stack down' EXIT; fi
 variables=$(tests/stack up)
 eval "$variables"
 export KAFKA_BROKERS=$KREPLAY_TEST_KAFKA KREPLAY_STATE=sqlite://$work/state.db
 
-# make_topic NAME [trickle]
-make_topic() {
-  [ -d "$KREPLAY_STACK/kafka/$1-0" ] || "$python" "$peers/incident.py" topic "$KAFKA_BROKERS" "$1" "$records" "${@:2}"
+# make_topic NAME COUNT [trickle]
+make_topic() { [ -d "$KREPLAY_STACK/kafka/$1-0" ] || "$python" "$peers/incident.py" topic "$KAFKA_BROKERS" "$@"; }
+make_topic pay-notify "$records"
+
+# job_for TOPIC SINK_KEYS [MORE_TABLES] writes a job with no table, and prints its path.
+job_for() {
+  cat >"$work/job.toml" <<END
+name = "bench"
+source = { brokers = "$KAFKA_BROKERS", topic = "$1" }
+window = { from = 2023-05-12T14:00:00+08:00, to = 2023-05-12T15:30:00+08:00 }
+limit.rate = "unlimited"
+sink = { $2 }
+${3:-}
+END
+  echo "$work/job.toml"
 }
-make_topic pay-notify
+
+# An HTTP server whose handler is empty, on $http_port.
+start_nginx() {
+  have nginx || unpack_packages nginx
+  have wrk || unpack_packages wrk
+  http_port=$((20000 + RANDOM % 12000))
+  cat >"$work/nginx.conf" <<END
+daemon off; master_process off; pid $work/nginx.pid; events {}
+http {
+  access_log off; keepalive_requests 100000000;
+  client_body_temp_path $work; proxy_temp_path $work; fastcgi_temp_path $work; uwsgi_temp_path $work; scgi_temp_path $work;
+  server { listen 127.0.0.1:$http_port; return 204; }
+}
+END
+  nginx -e stderr -c "$work/nginx.conf" &
+  sleep 1
+}

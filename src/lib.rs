@@ -38,7 +38,7 @@ mod words;
 pub use control::{Control, Phase, Progress};
 pub use error::{Error, ErrorKind, Place, Result};
 pub use job::{Job, Overrides};
-pub use record::{Batch, Cell, Item, Kind, Record, Row};
+pub use record::{Batch, Item, Record};
 pub use report::{Report, Verdict};
 pub use run::{Options, Peeked, Run, migrate, migration, peek, plan, reconcile, runs};
 pub use sql::DatabaseUrl;

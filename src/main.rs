@@ -3,5 +3,5 @@
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() {
-    kreplay::cli::main()
+    kreplay::cli::main(&kreplay::sink::Sinks::default())
 }

@@ -51,6 +51,7 @@ unpack_packages() {
 ensure_build_tools() {
   local missing=() program as_root=()
   for program in g++ make cmake curl; do have "$program" || missing+=("$program"); done
+  perl -MFindBin -e 1 2>/dev/null || missing+=(perl)
   [ -s /etc/ssl/certs/ca-certificates.crt ] || missing+=(ca-certificates)
   if [ ${#missing[@]} -gt 0 ]; then
     if [ "$(id -u)" != 0 ]; then
@@ -106,6 +107,8 @@ fetch_jars() {
 
 ensure_servers() {
   local missing=()
+  have python3 || missing+=(python3)
+  have kcat || missing+=(kcat)
   have initdb || missing+=(postgresql)
   have mariadbd && have mariadb-install-db || missing+=(mariadb-server)
   # The default Java of Ubuntu 22.04 is too old for Kafka.

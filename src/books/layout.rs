@@ -74,9 +74,10 @@ impl Layout {
     pub(super) fn new(job: &Job, tables: Tables<'_>) -> Result<Self> {
         let mut decoder = Decoder::new(job.source.key_format, job.source.format);
         let (written, canonical, none) = (Role::Values(Form::AsWritten), Role::Values(Form::Canonical), Mapping::new());
-        let sink_values = job.sink.as_ref().and_then(|sink| sink.values()).unwrap_or(&none);
+        let sink_values = job.sink.as_ref().map_or(&none, |sink| &sink.values);
         let mut effect = project(&mut decoder, written, sink_values, (tables.target, "sink.columns"))?;
-        let from_value: Vec<_> = effect.fields.iter().filter(|field| field.selector().reads_value()).cloned().collect();
+        let from_value: Vec<_> =
+            effect.fields.iter().filter(|field| job.claims() && field.selector().reads_value()).cloned().collect();
 
         let (mut claimed_by, mut claim_values) = (None, Projection::EMPTY);
         if let Some(spec) = &job.idempotency {

@@ -11,6 +11,10 @@ impl Books {
     pub(super) async fn preflight(&self, job: &Job, purpose: Purpose, catalog: &mut Catalog) -> Result<()> {
         let allows_scan = job.reconcile.as_ref().is_some_and(|spec| spec.allow_scan);
         if let Some((claims, spec)) = self.claims.as_ref().zip(job.idempotency.as_ref()) {
+            // Where its rows are the only proof, a key must not be able to have two.
+            if purpose == Purpose::Deliver || self.ledger.is_none() {
+                check_unique(claims)?;
+            }
             if purpose == Purpose::Deliver && job.claims() {
                 self.check_writes(job, claims, spec, catalog).await?;
             }
@@ -54,15 +58,13 @@ impl Books {
                 format!("Use a transactional table. On MySQL: ALTER TABLE {name} ENGINE = InnoDB;"),
             ));
         }
-        check_unique(claims)?;
         let filled = [&claims.fixed.0, &claims.key, &self.claim_columns];
         check_filled(&claims.table, filled.into_iter().flatten(), "idempotency.columns")?;
         if let Some((table, columns)) = &self.target {
             return check_filled(table, columns.iter(), "sink.columns");
         }
         // The table is the sink's own, so one insert writes both.
-        let sink_columns =
-            job.sink.iter().filter(|sink| sink.table().is_some()).filter_map(|sink| sink.values()).flatten();
+        let sink_columns = job.sink.iter().filter(|sink| sink.table().is_some()).flat_map(|sink| &sink.values);
         for (name, selector) in sink_columns {
             if spec
                 .key

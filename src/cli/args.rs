@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use crate::sink::Sinks;
 use crate::{DatabaseUrl, Job, Options, Overrides, Result};
 
 const EXIT_CODES: &str = "Exit codes:
@@ -62,10 +63,25 @@ pub enum Command {
     Run {
         #[command(flatten)]
         job: JobArgs,
+        /// Abandon an unfinished run, and start a new one
+        #[arg(long, conflicts_with = "resume")]
+        fresh: bool,
+        /// Resume even if the window was relative and is over an hour old
+        #[arg(long)]
+        resume: bool,
         #[command(flatten)]
-        how: RunArgs,
+        how: DeliverArgs,
+    },
+    /// Deliver again only what the last run left failed or missing, then reconcile
+    #[command(after_help = EXIT_CODES)]
+    Retry {
         #[command(flatten)]
-        record: RecordArgs,
+        job: JobArgs,
+        /// Also what is in doubt, which may then take effect twice
+        #[arg(long)]
+        in_doubt: bool,
+        #[command(flatten)]
+        how: DeliverArgs,
     },
     /// Compare the window with the tables, key by key; changes nothing
     Reconcile {
@@ -116,19 +132,15 @@ pub struct JobArgs {
 }
 
 #[derive(Args)]
-pub struct RunArgs {
+pub struct DeliverArgs {
     /// Do not ask; required without a terminal
     #[arg(short, long)]
     pub yes: bool,
-    /// Abandon an unfinished run, and start a new one
-    #[arg(long, conflicts_with = "resume")]
-    fresh: bool,
-    /// Resume even if the window was relative and is over an hour old
-    #[arg(long)]
-    resume: bool,
     /// Keep the replay group after a success
     #[arg(long)]
     keep_group: bool,
+    #[command(flatten)]
+    record: RecordArgs,
 }
 
 #[derive(Args)]
@@ -151,8 +163,8 @@ impl Cli {
 }
 
 impl JobArgs {
-    pub fn load(&self) -> Result<Job> {
-        Job::load(
+    pub fn load(&self, sinks: &Sinks) -> Result<Job> {
+        Job::load_with(
             &self.job,
             &Overrides {
                 from: self.from.clone(),
@@ -160,13 +172,14 @@ impl JobArgs {
                 rate: self.rate.clone(),
                 only: self.only.clone(),
             },
+            sinks,
         )
     }
 }
 
-impl RunArgs {
+impl DeliverArgs {
     pub fn options(&self, options: Options) -> Options {
-        Options { fresh: self.fresh, resume: self.resume, keep_group: self.keep_group, ..options }
+        Options { keep_group: self.keep_group, ..self.record.options(options) }
     }
 }
 

@@ -11,7 +11,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use super::output::Output;
 use super::progress::Watcher;
 use crate::sql::{Access, Session};
-use crate::{DatabaseUrl, Error, Job, Options, Overrides, Result};
+use crate::{DatabaseUrl, Error, Job, Options, Overrides, Result, Run};
 
 const JOB: &str = include_str!("../../replay-jobs/pay-notify.toml");
 const TABLES: &str = "CREATE TABLE pay_idempotency (trade_no TEXT PRIMARY KEY);
@@ -51,7 +51,8 @@ pub async fn run(keep: bool, output: Output, watcher: &Watcher) -> Result<u8> {
     let options = Options { state: Some(DatabaseUrl::sqlite(&folder.path().join("state.db"))?), ..Options::default() };
     let job = Job::load(&job_file, &Overrides::default())?;
     // The in-process broker cannot delete groups.
-    let code = super::run::run(&job, &Options { keep_group: true, ..options }, true, output, watcher).await?;
+    let options = Options { keep_group: true, ..options };
+    let code = super::run::run(&job, Run::prepare(&job, &options, watcher.control()), true, output, watcher).await?;
     if keep {
         let path = job_file.display();
         let invitation = format!(

@@ -14,10 +14,11 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use self::args::{Cli, Command};
 use self::output::Output;
-use crate::{Control, Error, Result};
+use crate::sink::Sinks;
+use crate::{Control, Error, Options, Result, Run};
 
-/// Runs the command that the process was started with, and exits with its code.
-pub fn main() -> ! {
+/// Runs the command that the process was started with, and exits with its code. Job files may name these sinks.
+pub fn main(sinks: &Sinks) -> ! {
     let cli = Cli::parse();
     let output = Output { json: cli.json, json_logs: cli.log_format == args::LogFormat::Json };
     let bar = logs::start(output.json_logs);
@@ -25,7 +26,7 @@ pub fn main() -> ! {
     let result = tokio::runtime::Runtime::new().map_err(Error::internal).and_then(|runtime| {
         let result = runtime.block_on(async {
             stop_on_signals(&control)?;
-            dispatch(&cli, output, &progress::Watcher::new(&control, bar)).await
+            dispatch(&cli, sinks, output, &progress::Watcher::new(&control, bar)).await
         });
         // A Kafka client can take as long to close as its broker is silent.
         runtime.shutdown_background();
@@ -34,34 +35,39 @@ pub fn main() -> ! {
     std::process::exit(result.unwrap_or_else(|error| output.error(&error)).into())
 }
 
-async fn dispatch(cli: &Cli, output: Output, watcher: &progress::Watcher) -> Result<u8> {
+async fn dispatch(cli: &Cli, sinks: &Sinks, output: Output, watcher: &progress::Watcher) -> Result<u8> {
     let (options, control) = (cli.options()?, watcher.control());
     match &cli.command {
         Command::Demo { keep } => demo::run(*keep, output, watcher).await,
         Command::Validate { job } => {
-            let job = job.load()?;
+            let job = job.load(sinks)?;
             output.result(
                 &serde_json::json!({ "schema": 1, "job": job.name(), "valid": true }),
                 format!("{} is a valid job\n", job.name()),
             )
         }
         Command::Plan { job, quick } => {
-            output.report(&watcher.watch(crate::plan(&job.load()?, *quick, &options, control)).await?)
+            output.report(&watcher.watch(crate::plan(&job.load(sinks)?, *quick, &options, control)).await?)
         }
-        Command::Run { job, how, record } => {
-            run::run(&job.load()?, &how.options(record.options(options)), how.yes, output, watcher).await
+        Command::Run { job, fresh, resume, how } => {
+            let (job, options) = (job.load(sinks)?, Options { fresh: *fresh, resume: *resume, ..how.options(options) });
+            run::run(&job, Run::prepare(&job, &options, control), how.yes, output, watcher).await
+        }
+        Command::Retry { job, in_doubt, how } => {
+            let (job, options) = (job.load(sinks)?, how.options(options));
+            run::run(&job, Run::prepare_retry(&job, *in_doubt, &options, control), how.yes, output, watcher).await
         }
         Command::Reconcile { job, record } => {
-            output.report(&watcher.watch(crate::reconcile(&job.load()?, &record.options(options), control)).await?)
+            output.report(&watcher.watch(crate::reconcile(&job.load(sinks)?, &record.options(options), control)).await?)
         }
         Command::Runs { job } => runs::run(job.as_deref(), &options, output).await,
-        Command::Peek { job, count } => peek::run(&job.load()?, *count, output, control).await,
+        Command::Peek { job, count } => peek::run(&job.load(sinks)?, *count, output, control).await,
         Command::Migrate { job, print: true } => {
-            let ddl = crate::migration(&job.load()?)?;
+            let ddl = crate::migration(&job.load(sinks)?)?;
             output.result(&serde_json::json!({ "schema": 1, "ddl": ddl }), ddl)
         }
         Command::Migrate { job, print: false } => {
-            let url = control.until_stopped(crate::migrate(&job.load()?)).await?.to_string();
+            let url = control.until_stopped(crate::migrate(&job.load(sinks)?)).await?.to_string();
             output.result(
                 &serde_json::json!({ "schema": 1, "database": url }),
                 format!("kreplay_idempotency is in place at {url}\n"),

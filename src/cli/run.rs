@@ -1,12 +1,18 @@
-//! `run`: show the plan, ask, replay.
+//! `run` and `retry`: show the plan, ask, replay.
 
 use std::io::{self, IsTerminal, Write};
 
 use super::output::Output;
 use super::progress::Watcher;
-use crate::{Error, Job, Options, Result, Run};
+use crate::{Error, Job, Result, Run};
 
-pub async fn run(job: &Job, options: &Options, yes: bool, output: Output, watcher: &Watcher) -> Result<u8> {
+pub async fn run(
+    job: &Job,
+    prepare: impl Future<Output = Result<Run>>,
+    yes: bool,
+    output: Output,
+    watcher: &Watcher,
+) -> Result<u8> {
     if job.uses_stdout() && output.json {
         return Err(Error::job(
             "--json and a sink with path = \"-\" both need standard output",
@@ -14,7 +20,7 @@ pub async fn run(job: &Job, options: &Options, yes: bool, output: Output, watche
         ));
     }
     let control = watcher.control();
-    let run = Run::prepare(job, options, control).await?;
+    let run = prepare.await?;
     output.aside(&run.plan());
     if !yes {
         control.until_stopped(confirm()).await?;

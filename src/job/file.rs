@@ -9,12 +9,11 @@ pub type Text = Spanned<String>;
 pub type Selectors = Spanned<IndexMap<String, Spanned<Value>>>;
 
 /// Keys of the job format that this version does not have, by table. They are refused rather than ignored.
-pub const NOT_BUILT: [(&str, &[&str]); 5] = [
+pub const NOT_BUILT: [(&str, &[&str]); 4] = [
     ("", &["schedule", "notify"]),
     ("source", &["topics", "schema_registry", "filter", "client_config", "bytes_per_second"]),
-    ("limit", &["bytes_per_second", "max_pause", "guard"]),
+    ("limit", &["max_pause", "guard"]),
     ("idempotency", &["version", "redo"]),
-    ("errors", &["dead_letter_topic"]),
 ];
 
 #[derive(Deserialize)]
@@ -25,7 +24,8 @@ pub struct JobFile {
     pub window: Option<Spanned<Window>>,
     pub limit: Option<Spanned<Limit>>,
     pub idempotency: Option<Spanned<Idempotency>>,
-    pub sink: Option<Spanned<Sink>>,
+    /// Its keys depend on its `type`, so they are read apart.
+    pub sink: Option<Spanned<de::IgnoredAny>>,
     pub errors: Option<Errors>,
     pub reconcile: Option<Spanned<Reconcile>>,
 }
@@ -61,6 +61,7 @@ pub struct Window {
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub struct Limit {
     pub rate: Option<Spanned<Value>>,
+    pub bytes_per_second: Option<Spanned<Whole>>,
     pub batch: Option<Spanned<Whole>>,
     pub concurrency: Option<Spanned<Whole>>,
     pub lookup_duty: Option<Spanned<f64>>,
@@ -83,30 +84,10 @@ pub struct Idempotency {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table")]
-pub struct Sink {
-    #[serde(rename = "type")]
-    pub kind: Text,
-    pub order: Option<Text>,
-    pub table: Option<Text>,
-    pub columns: Option<Selectors>,
-    pub statements: Option<Spanned<Vec<Statement>>>,
-    pub params: Option<Selectors>,
-    pub path: Option<Text>,
-    pub format: Option<Text>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table such as { sql = \"UPDATE ...\" }")]
-pub struct Statement {
-    pub sql: Text,
-    pub expect_rows: Option<Spanned<Value>>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table")]
 pub struct Errors {
     pub max_failed: Option<Spanned<Whole>>,
     pub retries: Option<Spanned<Whole>>,
+    pub dead_letter_topic: Option<Text>,
 }
 
 #[derive(Deserialize, Default)]
@@ -124,6 +105,26 @@ pub struct Reconcile {
     pub settle: Option<Text>,
     #[serde(default)]
     pub allow_scan: bool,
+}
+
+impl Reconcile {
+    pub fn has_only_settle(&self) -> bool {
+        matches!(
+            self,
+            Self {
+                table: None,
+                url: None,
+                key: None,
+                counted: None,
+                rows: None,
+                compare: None,
+                sum: None,
+                group_by: None,
+                settle: _,
+                allow_scan: false
+            }
+        )
+    }
 }
 
 /// A value as text, without a string's quotes.

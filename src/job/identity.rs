@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Effect, FileFormat, Job, Sink, TableName};
+use super::{Job, TableName};
 use crate::record::{Format, Mapping};
 
 /// A hash for each part, since a constant or a statement may hold a secret. The state database stores these, so
@@ -14,6 +14,7 @@ use crate::record::{Format, Mapping};
 pub(crate) struct Fingerprint(BTreeMap<String, String>);
 
 impl Fingerprint {
+    pub const SINK: &str = "sink";
     pub fn of(job: &Job) -> Self {
         let source = &job.source;
         let format = |format| match format {
@@ -34,7 +35,7 @@ impl Fingerprint {
                 json!(claims.map(|spec| json!([spec.table.as_ref().map(table), mapping(&spec.columns)]))),
             ),
             ("reconcile key", json!(job.reconcile.as_ref().map(|spec| mapping(&spec.key)))),
-            ("sink", json!(job.sink.as_ref().map(sink))),
+            (Self::SINK, json!(job.sink.as_ref().map(|sink| json!([sink.identity(), mapping(&sink.values)])))),
         ];
         Self(
             parts
@@ -57,16 +58,4 @@ fn mapping(mapping: &Mapping) -> Value {
 /// Not the host, which a failover changes.
 fn table(table: &TableName) -> Value {
     json!([table.url.database(), table.name])
-}
-
-fn sink(sink: &Sink) -> Value {
-    match sink {
-        Sink::Sql { effect: Effect::Table(table), values } => json!([table, mapping(values)]),
-        Sink::Sql { effect: Effect::Statements(statements, _), values } => {
-            json!([statements.iter().map(|statement| &statement.text).collect::<Vec<_>>(), mapping(values)])
-        }
-        Sink::File { path, format } => {
-            json!([path.as_ref().map(|path| path.to_string_lossy()), *format == FileFormat::Value])
-        }
-    }
 }

@@ -29,6 +29,19 @@ impl Fault {
         Self::at(place)(Error::job(cause, remedy))
     }
 
+    pub fn not_built<T>(place: &Spanned<T>, name: &str) -> Self {
+        Self::new(
+            place,
+            format!("`{name}` is not built yet"),
+            "Remove it: this version of kreplay could not honour it.",
+        )
+    }
+
+    /// Blames this place, unless it blames one already.
+    pub fn or_at<T>(self, place: &Spanned<T>) -> Self {
+        Self { span: self.span.filter(|span| !span.is_empty()).or(Some(place.span())), ..self }
+    }
+
     pub fn at<T>(place: &Spanned<T>) -> impl Fn(Error) -> Self {
         Self::near(Some(place))
     }
@@ -99,11 +112,12 @@ pub fn read_text(path: &Path) -> Result<String> {
         .map_err(|_| Error::job(format!("{} is not UTF-8 text", path.display()), "Save it as UTF-8."))
 }
 
-pub fn read<T>(path: &Path, check: impl FnOnce(JobFile) -> Check<T>) -> Result<T> {
+pub fn read<T>(path: &Path, check: impl FnOnce(JobFile, Option<Spanned<DeValue<'_>>>) -> Check<T>) -> Result<T> {
     with_toml(path, |mut document| {
         refuse_not_built(document.get_ref())?;
         document.get_mut().iter_mut().try_for_each(|(_, value)| expand(value))?;
-        check(JobFile::deserialize(toml::Deserializer::from(document))?)
+        let sink = document.get_ref().get("sink").cloned();
+        check(JobFile::deserialize(toml::Deserializer::from(document))?, sink)
     })
 }
 
@@ -132,17 +146,10 @@ fn refuse_not_built(document: &DeTable<'_>) -> Check<()> {
         if let Some(key) =
             section(name).and_then(|table| table.keys().find(|key| keys.contains(&key.get_ref().as_ref())))
         {
-            let full_name = format!("{name}.{}", key.get_ref());
-            let cause = format!("`{}` is not built yet", full_name.trim_start_matches('.'));
-            return Err(Fault::new(key, cause, "Remove it: this version of kreplay could not honour it."));
+            return Err(Fault::not_built(key, format!("{name}.{}", key.get_ref()).trim_start_matches('.')));
         }
     }
-    // Ahead of the sink's other keys, which would only be called unknown.
-    let kind = section("sink").and_then(|sink| sink.get("type"));
-    match kind.and_then(|kind| Some(Spanned::new(kind.span(), kind.get_ref().as_str()?.to_owned()))) {
-        Some(kind) if !kind.get_ref().contains("${") => super::sink::kind(&kind).map(drop),
-        _ => Ok(()),
-    }
+    Ok(())
 }
 
 /// Expands inside the parsed strings, so that no variable's value can change the file's structure.
@@ -195,9 +202,10 @@ fn substitute(mut text: &str, variable: impl Fn(&str) -> Option<String>) -> Resu
 
 /// The second group of each pattern is the secret.
 const URL_PASSWORD: [&str; 3] =
-    [r"(://[^:/\s]*:)(.*)@", r"(\w:)([^/].*)@", r#"(?i)([?&;](?:password|pwd)=)([^&"\s]*)"#];
-const NAMED_SECRET: [&str; 1] =
-    [r#"(?i)((?:pass|pwd|secret|token|jaas|pem|oauthbearer|credential)[\w."']*\s*[=:\s])(.*)"#];
+    [r"(://[^:/\s]*:)(.*)@", r"(\w:)([^/].*)@", r#"(?i)([?&;]\w*(?:password|pwd|key|sig|signature)=)([^&"\s]*)"#];
+const NAMED_SECRET: [&str; 1] = [
+    r#"(?i)((?:pass|pwd|secret|token|jaas|pem|oauthbearer|credential|authorization|cookie|api.?key)[\w."']*\s*[=:\s])(.*)"#,
+];
 
 /// Stars in place of secrets, byte for byte, so that spans still fit.
 fn masked(text: &str, patterns: &[&str]) -> String {

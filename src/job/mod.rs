@@ -9,20 +9,23 @@ mod source;
 mod tables;
 mod window;
 
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub(crate) use bound::{Bound, parse_zone};
 pub(crate) use identity::Fingerprint;
 pub use sink::Order;
-pub(crate) use sink::{Effect, FileFormat, Sink, Statement};
-pub(crate) use source::Source;
+pub(crate) use sink::{
+    CommandSpec, Effect, FileFormat, FileSpec, HttpSpec, KafkaSpec, Sink, SinkKind, Statement, Target,
+};
+pub(crate) use source::{Source, is_topic_name};
 pub(crate) use tables::{Idempotency, OWN_TABLE, Reconcile, TableName};
 pub(crate) use window::{Extent, Gaps, Lateness, Window};
 
 use self::load::{Check, Fault};
 use crate::error::{Error, Result};
+use crate::sink::Sinks;
 
 /// Command-line values that replace the file's.
 #[derive(Debug, Clone, Default)]
@@ -49,13 +52,17 @@ pub struct Job {
     /// An audit has none.
     pub(crate) sink: Option<Sink>,
     pub(crate) errors: Errors,
+    pub(crate) dead_letter_topic: Option<String>,
     pub(crate) reconcile: Option<Reconcile>,
+    /// How long the check waits for the next of the keys that were sent.
+    pub(crate) settle: Duration,
 }
 
 #[derive(Debug, Clone)]
 pub(crate) struct Limit {
     /// Records a second; `None` is unlimited.
     pub rate: Option<NonZeroU32>,
+    pub bytes_per_second: Option<NonZeroU64>,
     pub batch: Option<usize>,
     pub concurrency: Option<usize>,
     pub lookup_duty: f64,
@@ -71,7 +78,12 @@ pub(crate) struct Errors {
 impl Job {
     /// Reads and checks a job file. `${VAR}` expands from the environment.
     pub fn load(path: &Path, overrides: &Overrides) -> Result<Self> {
-        load::read(path, |file| Self::check(&file, path, overrides))
+        Self::load_with(path, overrides, &Sinks::default())
+    }
+
+    /// The same, for a job that may name a sink of your own.
+    pub fn load_with(path: &Path, overrides: &Overrides, sinks: &Sinks) -> Result<Self> {
+        load::read(path, |file, sink| Self::check(&file, sink, path, overrides, sinks))
     }
 
     /// Reads only the name, so that no variable need be set.
@@ -91,27 +103,12 @@ impl Job {
 
     /// Whether its records go to standard output.
     pub fn uses_stdout(&self) -> bool {
-        self.sink.as_ref().is_some_and(Sink::uses_stdout)
+        matches!(self.sink, Some(Sink { kind: SinkKind::File(FileSpec { path: None, .. }), .. }))
     }
 
     /// In words, and without secrets.
     pub(crate) fn describe_sink(&self) -> Option<String> {
-        let database = || {
-            self.idempotency.as_ref().and_then(|spec| spec.url.as_ref()).map(ToString::to_string).unwrap_or_default()
-        };
-        Some(match self.sink.as_ref()? {
-            Sink::Sql { effect: Effect::Table(table), .. } => format!("table {table} at {}", database()),
-            Sink::Sql { effect: Effect::Statements(statements, _), .. } => {
-                format!("{} at {}", crate::words::count(statements.len() as u64, "statement"), database())
-            }
-            Sink::File { path: Some(path), .. } => format!("file {}", path.display()),
-            Sink::File { path: None, .. } => "standard output".into(),
-        })
-    }
-
-    /// How long the check waits for the next of the keys that were sent.
-    pub(crate) fn settle(&self) -> Duration {
-        self.reconcile.as_ref().map_or(Duration::ZERO, |spec| spec.settle)
+        Some(self.sink.as_ref()?.describe(self.idempotency.as_ref().and_then(|spec| spec.url.as_ref())))
     }
 
     pub(crate) fn uses_own_table(&self) -> bool {
@@ -120,20 +117,37 @@ impl Job {
 
     /// Whether kreplay itself writes the idempotency table.
     pub(crate) fn claims(&self) -> bool {
-        matches!(self.sink, Some(Sink::Sql { .. }))
+        self.sink.as_ref().is_some_and(Sink::is_sql)
     }
 
-    fn check(file: &file::JobFile, path: &Path, overrides: &Overrides) -> Check<Self> {
+    fn check(
+        file: &file::JobFile,
+        sink: Option<toml::Spanned<toml::de::DeValue<'_>>>,
+        path: &Path,
+        overrides: &Overrides,
+        sinks: &Sinks,
+    ) -> Check<Self> {
         let base = path.parent().unwrap_or(Path::new(""));
         let name = source::kafka_name(&file.name, "`name`", 200)?;
         let source = Source::check(&file.source)?;
         let window = Window::check(file.window.as_ref(), overrides, &source, base)?;
         let url = tables::url(file.idempotency.as_ref().and_then(|section| section.get_ref().url.as_ref()), base)?;
-        let sink = file.sink.as_ref().map(|sink| Sink::check(sink, url.as_ref(), &source, base)).transpose()?;
+        let sink = sink.map(|sink| Sink::check(sink, &source, base, url.as_ref(), sinks)).transpose()?;
         let idempotency = Idempotency::check(file, url, sink.as_ref(), &source)?;
         let reconcile = Reconcile::check(file, idempotency.as_ref(), sink.as_ref(), &source, base)?;
         let errors = file.errors.as_ref();
+        let dead_letters = errors.and_then(|errors| errors.dead_letter_topic.as_ref());
+        if let Some(topic) = dead_letters.filter(|topic| *topic.get_ref() == source.topic) {
+            return Err(Fault::new(topic, "dead letters cannot go to the source topic", "Name another."));
+        }
+        // Only a service, or a copy of the database, can be behind the sink's answers.
+        let claims_url =
+            idempotency.as_ref().and_then(|spec| spec.url.as_ref()).filter(|_| sink.as_ref().is_some_and(Sink::is_sql));
+        let is_immediate = claims_url.is_some_and(|url| reconcile.as_ref().is_none_or(|spec| spec.table.url == *url));
+        let settle = duration(file.reconcile.as_ref().and_then(|section| section.get_ref().settle.as_ref()))?;
         Ok(Self {
+            settle: settle.unwrap_or(Duration::from_secs(if is_immediate { 0 } else { 60 })),
+            dead_letter_topic: dead_letters.map(source::topic_name).transpose()?,
             name,
             path: path.to_owned(),
             limit: Limit::check(file, overrides, sink.as_ref())?,
@@ -178,12 +192,19 @@ impl Limit {
             None => 0.25,
         };
         let concurrency = section.and_then(|limit| limit.concurrency.as_ref());
-        if let (Some(Sink::File { .. }), Some(many)) = (sink, concurrency.filter(|count| count.get_ref().0 > 1)) {
-            return Err(Fault::new(many, "a file has one writer", "Remove `concurrency`."));
+        let has_one_writer = sink.is_some_and(|sink| matches!(sink.kind, SinkKind::File(_) | SinkKind::Kafka(_)));
+        if let Some(many) = concurrency.filter(|count| count.get_ref().0 > 1 && has_one_writer) {
+            return Err(Fault::new(
+                many,
+                "this sink has one writer, which keeps each partition in order",
+                "Remove `concurrency`.",
+            ));
         }
         Ok(Self {
             rate,
             lookup_duty,
+            bytes_per_second: within(section.and_then(|limit| limit.bytes_per_second.as_ref()), 1, u64::MAX)?
+                .and_then(NonZeroU64::new),
             batch: within(section.and_then(|limit| limit.batch.as_ref()), 1, 100_000)?.map(|batch| batch as usize),
             concurrency: within(concurrency, 1, 1_024)?.map(|count| count as usize),
             max_applied: within(section.and_then(|limit| limit.max_applied.as_ref()), 1, u64::MAX)?,
@@ -221,4 +242,14 @@ fn parse_duration(text: &str) -> Result<Duration> {
 
 fn duration(setting: Option<&file::Text>) -> Check<Option<Duration>> {
     setting.map(|text| parse_duration(text.get_ref()).map_err(Fault::at(text))).transpose()
+}
+
+/// How long a sink waits for an answer.
+fn timeout(setting: Option<&file::Text>, source: &Source) -> Check<Duration> {
+    match (duration(setting)?, setting) {
+        (Some(Duration::ZERO), Some(text)) => {
+            Err(Fault::new(text, "`timeout` is zero", "Set a length of time, as in \"30s\"."))
+        }
+        (timeout, _) => Ok(timeout.unwrap_or(source.stall_timeout.min(Duration::from_secs(30)))),
+    }
 }

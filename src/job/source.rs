@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::record::{Format, Kind, Mapping, Selector};
 
 /// Isolation and the exact window rest on these, or on their aliases.
-const RESERVED: [&str; 13] = [
+const RESERVED: [&str; 14] = [
     "allow.auto.create.topics",
     "auto.commit.enable",
     "auto.offset.reset",
@@ -27,6 +27,7 @@ const RESERVED: [&str; 13] = [
     "isolation.level",
     "metadata.broker.list",
     "offset.store.method",
+    "transactional.id",
 ];
 
 #[derive(Debug, Clone)]
@@ -55,6 +56,12 @@ impl fmt::Debug for Properties {
 }
 
 impl Properties {
+    pub(super) fn extend(&mut self, written: Option<&indexmap::IndexMap<String, Spanned<Value>>>) -> Check<()> {
+        written
+            .into_iter()
+            .flatten()
+            .try_for_each(|(name, value)| self.add(name.clone(), value.get_ref()).map_err(Fault::at(value)))
+    }
     /// An unquoted `fetch.max.bytes = 1` reaches us as nested tables.
     fn add(&mut self, name: String, value: &Value) -> Result<()> {
         if let Value::Table(table) = value {
@@ -87,18 +94,8 @@ impl Source {
         let formats = [("json", Format::Json), ("text", Format::Text), ("bytes", Format::Bytes)];
         let format =
             |text: &Option<Text>| text.as_ref().map(|text| choice(text, &formats, &["avro", "protobuf"])).transpose();
-        let brokers: Vec<_> = file.brokers.get_ref().0.iter().flat_map(|list| list.split(',')).map(str::trim).collect();
-        if brokers.is_empty() || brokers.iter().any(|broker| broker.is_empty() || broker.contains(['@', ' ', '\0'])) {
-            return Err(Fault::new(
-                &file.brokers,
-                "`brokers` is not a list of addresses",
-                "Write \"HOST:PORT\", or a list of those.",
-            ));
-        }
         let mut properties = Properties::default();
-        for (name, value) in file.properties.iter().flatten() {
-            properties.add(name.clone(), value.get_ref()).map_err(Fault::at(value))?;
-        }
+        properties.extend(file.properties.as_ref())?;
         let partitions = file.partitions.as_ref().map(|listed| {
             let sorted: std::collections::BTreeSet<_> =
                 listed.get_ref().iter().map(|&number| i32::from(number)).collect();
@@ -127,8 +124,8 @@ impl Source {
         let tombstones = file.tombstones.as_ref().map(|text| choice(text, &[("fail", false), ("skip", true)], &[]));
         let prefix = file.group_prefix.as_ref().map(|prefix| kafka_name(prefix, "`group_prefix`", 40));
         Ok(Self {
-            brokers: brokers.join(","),
-            topic: kafka_name(&file.topic, "a topic's name", 249)?,
+            brokers: brokers(&file.brokers)?,
+            topic: topic_name(&file.topic)?,
             partitions: partitions.transpose()?,
             format: format(&file.format)?.unwrap_or(Format::Json),
             key_format: format(&file.key_format)?.unwrap_or(Format::Text),
@@ -180,7 +177,7 @@ impl Source {
 /// Text that is, or becomes part of, a topic's or group's name.
 pub(super) fn kafka_name(text: &Text, what: &str, most: usize) -> Check<String> {
     let name = text.get_ref();
-    if (1..=most).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)) {
+    if name.len() <= most && is_topic_name(name) {
         return Ok(name.clone());
     }
     Err(Fault::new(
@@ -188,4 +185,24 @@ pub(super) fn kafka_name(text: &Text, what: &str, most: usize) -> Check<String> 
         format!("this cannot be {what}"),
         format!("Use 1 to {most} letters, digits, dots, hyphens and underscores."),
     ))
+}
+
+pub(crate) fn is_topic_name(name: &str) -> bool {
+    (1..=249).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+}
+
+pub(super) fn topic_name(text: &Text) -> Check<String> {
+    kafka_name(text, "a topic's name", 249)
+}
+
+pub(super) fn brokers(written: &Spanned<file::Names>) -> Check<String> {
+    let brokers: Vec<_> = written.get_ref().0.iter().flat_map(|list| list.split(',')).map(str::trim).collect();
+    if brokers.is_empty() || brokers.iter().any(|broker| broker.is_empty() || broker.contains(['@', ' ', '\0'])) {
+        return Err(Fault::new(
+            written,
+            "`brokers` is not a list of addresses",
+            "Write \"HOST:PORT\", or a list of those.",
+        ));
+    }
+    Ok(brokers.join(","))
 }

@@ -1,13 +1,12 @@
 //! `[idempotency]` and `[reconcile]`: the tables of the business, and the defaults that each takes from the other.
 
 use std::path::Path;
-use std::time::Duration;
 
 use toml::{Spanned, Value};
 
 use super::file::{self, JobFile, Names, Text};
 use super::load::{Check, Fault};
-use super::{Sink, Source};
+use super::{Sink, SinkKind, Source};
 use crate::error::{Error, Result};
 use crate::record::{Kind, Mapping, Selector, number};
 use crate::sql::DatabaseUrl;
@@ -47,7 +46,7 @@ pub(crate) struct Reconcile {
     /// Indexes into `checked`.
     pub sum: Vec<usize>,
     pub group_by: Vec<usize>,
-    pub settle: Duration,
+
     pub allow_scan: bool,
 }
 
@@ -92,24 +91,23 @@ impl Idempotency {
         sink: Option<&Sink>,
         source: &Source,
     ) -> Check<Option<Self>> {
-        let Some(section) = &job.idempotency else { return Ok(None) };
+        let Some(section) = &job.idempotency else {
+            if sink.is_none_or(|sink| matches!(sink.kind, SinkKind::File(_))) {
+                return Ok(None);
+            }
+            let remedy = "Add [idempotency] with what makes a record unique, as in key = { trade_no = \"value.trade_no\" }. \
+                To send every record, use key = { partition = \"partition\", offset = \"offset\" }.";
+            return Err(Fault::near(job.sink.as_ref())(Error::job("the job has no `idempotency.key`", remedy)));
+        };
         let file = section.get_ref();
         let key = source.mapping(Some(&file.key))?;
         check_key(&key).map_err(Fault::at(&file.key))?;
         let table = match (&file.table, &url, sink) {
-            (Some(table), _, Some(Sink::File { .. })) => {
-                let remedy = "Remove `table`. To write only the records that a table lacks, name it under [reconcile].";
-                return Err(Fault::new(
-                    table,
-                    "an idempotency table for a sink other than `sql` is not built yet",
-                    remedy,
-                ));
-            }
             (Some(table), None, _) => {
                 return Err(Fault::new(table, "the table has no database", "Add `url` under [idempotency]."));
             }
             (Some(table), Some(url), _) => Some(TableName { url: url.clone(), name: table.get_ref().clone() }),
-            (None, _, Some(Sink::Sql { .. })) => {
+            (None, _, Some(sink)) if sink.is_sql() => {
                 let remedy = format!(
                     "Set `table` to the one in which the live consumer claims its keys, to the sink's own, or to \"{OWN_TABLE}\"."
                 );
@@ -140,6 +138,12 @@ impl Idempotency {
                 "Remove them, or name such a `table`.",
             );
         }
+        if sink.is_some_and(|sink| !sink.is_sql()) && (self.is_own_table() || !self.columns.is_empty()) {
+            return refuse(
+                "only the SQL sink writes claims",
+                "Name the table that the receiving service fills, without `columns`; or name none.",
+            );
+        }
         if let Some(name) = self.columns.keys().find(|name| find(&self.key, name).is_some()) {
             return refuse(&format!("`{name}` is part of the key already"), "Remove it from `columns`.");
         }
@@ -150,7 +154,7 @@ impl Idempotency {
             );
         }
         let shares_table = self.table.as_ref().is_some_and(|table| sink.and_then(Sink::table) == Some(&table.name));
-        if self.reclaim.is_some() && self.columns.is_empty() && !shares_table && sink.is_some() {
+        if self.reclaim.is_some() && self.columns.is_empty() && !shares_table && sink.is_some_and(Sink::is_sql) {
             return refuse(
                 "`reclaim` needs `columns` to update the row to",
                 "Add them, as in columns = { status = \"'DONE'\" }.",
@@ -183,11 +187,13 @@ impl Reconcile {
         let (section, default) = (job.reconcile.as_ref(), file::Reconcile::default());
         let file = section.map_or(&default, Spanned::get_ref);
         let fault = |cause: &str, remedy: &str| Fault::near(section)(Error::job(cause, remedy));
-        let name = match (
-            file.table.as_ref().map(|table| table.get_ref().as_str()).or(sink.and_then(Sink::table)),
-            section,
-            sink,
-        ) {
+        // A service's idempotency table is a table of the business too.
+        let services =
+            idempotency.filter(|_| sink.is_some_and(|sink| !sink.is_sql())).and_then(|spec| spec.table.as_ref());
+        let section = section.filter(|_| services.is_none() || !file.has_only_settle());
+        let default_table =
+            sink.and_then(Sink::table).or(services.filter(|_| section.is_some()).map(|table| table.name.as_str()));
+        let name = match (file.table.as_ref().map(|table| table.get_ref().as_str()).or(default_table), section, sink) {
             (Some(name), ..) => name.to_owned(),
             (None, _, None) => {
                 return Err(fault(
@@ -218,7 +224,7 @@ impl Reconcile {
             ));
         }
         let none = Mapping::new();
-        let sink_values = sink.and_then(Sink::values).unwrap_or(&none);
+        let sink_values = sink.filter(|sink| sink.is_sql()).map_or(&none, |sink| &sink.values);
         let written_here = (sink.and_then(Sink::table) == Some(&table.name)).then_some(sink_values);
         let key = match (&file.key, idempotency) {
             (Some(key), _) => explicit_key(key.get_ref(), idempotency, sink_values, source).map_err(Fault::at(key))?,
@@ -232,8 +238,7 @@ impl Reconcile {
             }
         };
         if let Some(columns) = written_here {
-            check_written(&key, columns, claims_here)
-                .map_err(Fault::near(job.sink.as_ref().and_then(|sink| sink.get_ref().columns.as_ref())))?;
+            check_written(&key, columns, claims_here).map_err(Fault::near(job.sink.as_ref()))?;
         }
         let counted = predicate(file.counted.as_ref())?.or(claims_here.and_then(|spec| spec.done.clone()));
         if counted.is_none()
@@ -256,13 +261,11 @@ impl Reconcile {
         if sum.is_empty() && !group_by.is_empty() {
             return Err(fault("`group_by` has no sums to group", "Add `sum`."));
         }
-        // Only a copy of the database can be behind the commits of this run.
-        let default_settle = Duration::from_secs(if claims_url.is_some_and(|url| *url != table.url) { 60 } else { 0 });
         Ok(Some(Self {
             rows: file.rows.as_ref().map_or(Ok(Selector::constant(Kind::Number, "1")), |rows| {
                 row_count(rows.get_ref(), source).map_err(Fault::at(rows))
             })?,
-            settle: super::duration(file.settle.as_ref())?.unwrap_or(default_settle),
+
             allow_scan: file.allow_scan,
             table,
             key,

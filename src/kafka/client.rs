@@ -105,8 +105,10 @@ pub fn config(source: &Source, tuning: &[(&str, String)]) -> ClientConfig {
     config
 }
 
-pub fn create<T: FromClientConfigAndContext<Complaints> + Send + Sync>(config: &ClientConfig) -> Result<Handle<T>> {
-    config.create_with_context(Complaints::default()).map(|client| Handle(Arc::new(client))).map_err(|error| {
+pub fn create<C: ClientContext + Default, T: FromClientConfigAndContext<C> + Send + Sync>(
+    config: &ClientConfig,
+) -> Result<Handle<T>> {
+    config.create_with_context(C::default()).map(|client| Handle(Arc::new(client))).map_err(|error| {
         // The whole error would quote the setting's value.
         let why = match error {
             KafkaError::ClientConfig(_, _, name, _) => format!("`{name}` is not valid"),

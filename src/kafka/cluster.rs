@@ -119,9 +119,9 @@ impl Cluster {
         tokio::task::spawn_blocking(move || work(&cluster)).await?
     }
 
-    /// Leaders and coordinators move at any time, so even an impatient question gets two seconds of attempts.
+    /// Leaders and coordinators move at any time, so even an impatient question gets some seconds of attempts.
     fn persist<T>(&self, mut ask: impl FnMut() -> KafkaResult<T>) -> KafkaResult<T> {
-        let deadline = Instant::now() + self.patience.max(Duration::from_secs(2));
+        let deadline = Instant::now() + self.patience.max(REQUEST_TIMEOUT);
         loop {
             match ask() {
                 Err(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(200)),
@@ -207,7 +207,7 @@ impl Cluster {
 
     /// `None` if the brokers will not say.
     pub async fn settings(&self) -> Option<TopicSettings> {
-        let admin = client::create::<AdminClient<Complaints>>(&client::config(&self.source, &[])).ok()?;
+        let admin = client::create::<_, AdminClient<Complaints>>(&client::config(&self.source, &[])).ok()?;
         let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT)).broker_id(self.leader);
         let described = admin
             .describe_configs(&[ResourceSpecifier::Topic(&self.source.topic)], &options)

@@ -68,7 +68,8 @@ impl ReplayGroup {
 }
 
 async fn delete_group(source: &Source, name: &str) -> Result<(), String> {
-    let admin = client::create::<AdminClient<Complaints>>(&client::config(source, &[])).map_err(|error| error.cause)?;
+    let admin =
+        client::create::<_, AdminClient<Complaints>>(&client::config(source, &[])).map_err(|error| error.cause)?;
     let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT));
     match admin.delete_groups(&[name], &options).await.map_err(|error| error.to_string())?.pop() {
         Some(Err((_, code))) if code != RDKafkaErrorCode::GroupIdNotFound => Err(code.to_string()),

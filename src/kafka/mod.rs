@@ -4,6 +4,7 @@ mod client;
 mod cluster;
 mod cursor;
 mod group;
+mod publisher;
 #[allow(unsafe_code)]
 mod raw;
 mod reader;
@@ -13,6 +14,7 @@ use std::ops::Range;
 pub(crate) use cluster::{Cluster, Seek, TopicSettings};
 pub(crate) use cursor::{LATE_STREAK, Place, Times};
 pub(crate) use group::ReplayGroup;
+pub(crate) use publisher::{Outgoing, Publisher};
 pub(crate) use reader::{Coverage, Reader, Reading};
 
 /// A stretch of one partition's log.
@@ -34,6 +36,10 @@ impl Stretch {
     /// The same partition, between other offsets.
     pub fn over(&self, offsets: Range<i64>) -> Self {
         Self { offsets, ..self.clone() }
+    }
+
+    pub fn is_in_partition_of(&self, other: &Self) -> bool {
+        self.partition == other.partition && self.topic == other.topic
     }
 
     pub fn len(&self) -> u64 {

@@ -7,8 +7,11 @@ use std::time::Duration;
 use rdkafka::bindings as sys;
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::message::BorrowedMessage;
+use rdkafka::producer::{BaseProducer, Producer as _};
 
 use super::client::Consumer;
+use super::publisher::{Outgoing, Receipts};
 
 /// A queue of our own. The partitions' records are forwarded to it, so that they can be taken in batches.
 pub struct Queue<'a> {
@@ -188,5 +191,77 @@ pub fn topic_id(consumer: &Consumer, topic: &str, timeout: Duration) -> Option<S
         let id = read();
         sys::rd_kafka_event_destroy(event);
         id
+    }
+}
+
+/// Queues a copy of the record. Unlike rdkafka's own call, this takes header names that are not UTF-8.
+pub fn produce<'a>(
+    producer: &BaseProducer<Receipts>,
+    topic: &CStr,
+    outgoing: &Outgoing<'_>,
+    headers: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)>,
+    number: usize,
+) -> Result<(), RDKafkaErrorCode> {
+    use sys::{rd_kafka_vtype_t as Kind, rd_kafka_vu_s__bindgen_ty_1 as Value};
+    let span = |bytes: Option<&[u8]>| sys::rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 {
+        ptr: bytes.map_or(ptr::null_mut(), |bytes| bytes.as_ptr().cast_mut().cast()),
+        size: bytes.map_or(0, <[u8]>::len),
+    };
+    let record = &outgoing.record;
+    // SAFETY: every pointer is live for the call, and librdkafka copies what they point at. It takes the header
+    // list if it succeeds; otherwise the list and the error are ours to free. The opaque value is `Receipts`' `usize`.
+    unsafe {
+        let list = sys::rd_kafka_headers_new(4);
+        for (name, value) in headers {
+            let value = span(value);
+            sys::rd_kafka_header_add(
+                list,
+                name.as_ptr().cast(),
+                name.len().cast_signed(),
+                value.ptr,
+                value.size.cast_signed(),
+            );
+        }
+        let fields = [
+            (Kind::RD_KAFKA_VTYPE_TOPIC, Value { cstr: topic.as_ptr() }),
+            (Kind::RD_KAFKA_VTYPE_PARTITION, Value { i32_: outgoing.partition.unwrap_or(-1) }),
+            (Kind::RD_KAFKA_VTYPE_MSGFLAGS, Value { i: sys::RD_KAFKA_MSG_F_COPY }),
+            (Kind::RD_KAFKA_VTYPE_KEY, Value { mem: span(record.key) }),
+            (Kind::RD_KAFKA_VTYPE_VALUE, Value { mem: span(record.value) }),
+            // Zero means now.
+            (
+                Kind::RD_KAFKA_VTYPE_TIMESTAMP,
+                Value { i64_: record.timestamp.filter(|_| outgoing.keep_timestamp).unwrap_or(0) },
+            ),
+            (Kind::RD_KAFKA_VTYPE_OPAQUE, Value { ptr: ptr::without_provenance_mut(number) }),
+            (Kind::RD_KAFKA_VTYPE_HEADERS, Value { headers: list }),
+        ];
+        let fields = fields.map(|(vtype, u)| sys::rd_kafka_vu_t { vtype, u });
+        let Some(error) =
+            NonNull::new(sys::rd_kafka_produceva(producer.client().native_ptr(), fields.as_ptr(), fields.len()))
+        else {
+            return Ok(());
+        };
+        let code = sys::rd_kafka_error_code(error.as_ptr());
+        sys::rd_kafka_error_destroy(error.as_ptr());
+        sys::rd_kafka_headers_destroy(list);
+        Err(code.into())
+    }
+}
+
+/// Sends without lingering, and says whether nothing is left. Unlike rdkafka's own, it returns at the last answer.
+pub fn flush(producer: &BaseProducer<Receipts>, wait: Duration) -> bool {
+    // SAFETY: the client is alive.
+    unsafe {
+        sys::rd_kafka_flush(producer.client().native_ptr(), millis(wait))
+            == sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR
+    }
+}
+
+/// Whether a record that failed may have reached the log nonetheless.
+pub fn may_be_written(message: &BorrowedMessage<'_>) -> bool {
+    // SAFETY: the message is live.
+    unsafe {
+        sys::rd_kafka_message_status(message.ptr()) != sys::rd_kafka_msg_status_t::RD_KAFKA_MSG_STATUS_NOT_PERSISTED
     }
 }

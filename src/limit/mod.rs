@@ -1,5 +1,6 @@
 //! How fast records may go: the token bucket, and the waits between attempts.
 
+mod bytes;
 mod ledger;
 
 use std::num::NonZeroU32;
@@ -9,6 +10,7 @@ use std::time::{Duration, Instant};
 use governor::clock::Clock;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 
+pub(crate) use self::bytes::BytePace;
 use self::ledger::Ledger;
 
 /// The wait after so many failures before this one: a quarter of a second, doubling up to ten, with some jitter.

@@ -108,6 +108,21 @@ impl Plan {
             .sum()
     }
 
+    /// What is left of each stretch after a checkpoint.
+    pub fn beyond(&self, checkpoint: &[i64]) -> Vec<Stretch> {
+        let rest = |(stretch, reached): (&Stretch, &i64)| {
+            stretch.over(stretch.offsets.start.max(*reached)..stretch.offsets.end)
+        };
+        self.stretches.iter().zip(checkpoint).map(rest).collect()
+    }
+
+    /// Whether a position means the same record in both.
+    pub fn has_slots_of(&self, other: &Self) -> bool {
+        let pairs = self.stretches.iter().zip(&other.stretches);
+        self.topic_id == other.topic_id
+            && pairs.filter(|(mine, theirs)| mine.is_in_partition_of(theirs)).count() == other.stretches.len()
+    }
+
     fn refuse_long_tail(&self) -> Result<()> {
         if self.tail() <= MOST_TAIL.max(self.likely_records().saturating_mul(MOST_TAIL_PER_RECORD)) {
             return Ok(());

@@ -87,6 +87,7 @@ impl<'a> Judge<'a> {
 
     fn count_records(&mut self, group: &Group<'_>, standing: Standing<'_>, settled: Option<Settled>) {
         self.audit.repeated += group.records - 1;
+        self.audit.declined += u64::from(settled == Some(Settled::Declined));
         match standing {
             _ if settled.is_some() => {}
             Standing::Booked | Standing::ClaimedOnly => self.audit.already_applied += 1,
@@ -123,6 +124,9 @@ impl<'a> Judge<'a> {
         self.audit.claimed_only += u64::from(standing == Standing::ClaimedOnly);
         if matches!(settled, Some(Settled::Applied | Settled::AlreadyApplied | Settled::InDoubt)) {
             self.audit.awaited.insert(entry.at);
+            if settled != Some(Settled::InDoubt) && matches!(standing, Standing::Absent | Standing::Reclaimable) {
+                self.audit.dropped.insert(entry.at);
+            }
         }
         self.find(entry, |judge| {
             let (reason, detail) = match (settled, standing) {

@@ -39,6 +39,9 @@ pub(crate) struct Audit {
     pub doubtful: OffsetSet,
     /// Records that were sent, and whose key has not turned up.
     pub awaited: OffsetSet,
+    /// Those of `awaited` that were acknowledged, and that nothing keeps from being sent again.
+    pub dropped: OffsetSet,
+    pub declined: u64,
     pub unkeyed: u64,
     /// Keys that are present, with values that could not be compared.
     pub unchecked: u64,

@@ -1,7 +1,9 @@
 //! Records on their way to a sink. A chunk owns the bytes of many; batches are views into it.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
+use super::projection::joined;
 use super::{Cell, Kind, Position, Record, Row, Rows};
 
 /// What is to be done with a record.
@@ -88,7 +90,7 @@ impl Chunk {
 
     /// Every record's index, by key.
     pub fn in_key_order(&self) -> Vec<usize> {
-        let mut keys: Vec<_> = (0..self.len()).map(|index| (self.item(index).key().as_bytes(), index)).collect();
+        let mut keys: Vec<_> = (0..self.len()).map(|index| (self.item(index).row(0).as_bytes(), index)).collect();
         keys.sort();
         keys.into_iter().map(|(_, index)| index).collect()
     }
@@ -111,9 +113,9 @@ impl<'a> Item<'a> {
         Record { topic, partition: *partition, offset: at.offset, timestamp, key, value, headers: cells }
     }
 
-    /// The key that identifies the record; empty if the job has none.
-    pub fn key(&self) -> Row<'a> {
-        self.row(0)
+    /// The idempotency key: its one part as text, or else a JSON array of its parts. It is the same in every run.
+    pub fn key(&self) -> Cow<'a, str> {
+        joined(self.row(1))
     }
 
     pub(crate) fn selected(&self) -> Selected<'a> {

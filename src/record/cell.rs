@@ -10,7 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 /// What a cell's bytes mean.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
-pub enum Kind {
+pub(crate) enum Kind {
     /// No value.
     Null,
     /// `true` or `false`.
@@ -33,7 +33,7 @@ const LONG: u8 = u8::MAX;
 
 /// One value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Cell<'a> {
+pub(crate) struct Cell<'a> {
     /// What the bytes mean.
     pub kind: Kind,
     /// The value.
@@ -41,27 +41,27 @@ pub struct Cell<'a> {
 }
 
 impl<'a> Cell<'a> {
-    pub(crate) const NULL: Cell<'static> = Cell { kind: Kind::Null, bytes: b"" };
+    pub const NULL: Cell<'static> = Cell { kind: Kind::Null, bytes: b"" };
 
-    pub(crate) fn new(kind: Kind, bytes: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+    pub fn new(kind: Kind, bytes: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
         Self { kind, bytes: bytes.as_ref() }
     }
 
-    pub(crate) fn text(text: &'a str) -> Self {
+    pub fn text(text: &'a str) -> Self {
         Self::new(Kind::Text, text)
     }
 
-    pub(crate) fn or_null(kind: Kind, bytes: Option<&'a [u8]>) -> Self {
+    pub fn or_null(kind: Kind, bytes: Option<&'a [u8]>) -> Self {
         bytes.map_or(Cell::NULL, |bytes| Self { kind, bytes })
     }
 
-    pub(crate) fn non_null(self) -> Option<&'a [u8]> {
+    pub fn non_null(self) -> Option<&'a [u8]> {
         (self.kind != Kind::Null).then_some(self.bytes)
     }
 
     /// Appends this cell to a row.
     #[inline]
-    pub(crate) fn push(self, row: &mut Vec<u8>) {
+    pub fn push(self, row: &mut Vec<u8>) {
         match u8::try_from(self.bytes.len()) {
             Ok(length) if length != LONG => row.extend_from_slice(&[self.kind as u8, length]),
             _ => {
@@ -85,19 +85,19 @@ impl fmt::Display for Cell<'_> {
 
 /// A sequence of cells, and an iterator over them.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Row<'a>(&'a [u8]);
+pub(crate) struct Row<'a>(&'a [u8]);
 
 impl<'a> Row<'a> {
-    pub(crate) fn new(encoded: &'a [u8]) -> Self {
+    pub fn new(encoded: &'a [u8]) -> Self {
         Self(encoded)
     }
 
-    pub(crate) fn as_bytes(self) -> &'a [u8] {
+    pub fn as_bytes(self) -> &'a [u8] {
         self.0
     }
 
     /// Splits off the first `cells` cells.
-    pub(crate) fn take_row(&mut self, cells: usize) -> Row<'a> {
+    pub fn take_row(&mut self, cells: usize) -> Row<'a> {
         let whole = self.0;
         for _ in 0..cells {
             self.next();
@@ -105,7 +105,7 @@ impl<'a> Row<'a> {
         Row(&whole[..whole.len() - self.0.len()])
     }
 
-    pub(crate) fn cell(mut self, index: usize) -> Cell<'a> {
+    pub fn cell(mut self, index: usize) -> Cell<'a> {
         self.nth(index).unwrap_or(Cell::NULL)
     }
 }

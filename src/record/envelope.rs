@@ -31,12 +31,6 @@ pub fn write(record: &Record<'_>, out: &mut Vec<u8>) {
     out.push(b'}');
 }
 
-pub fn to_string(record: &Record<'_>) -> String {
-    let mut line = Vec::new();
-    write(record, &mut line);
-    String::from_utf8_lossy(&line).into_owned()
-}
-
 /// A string if the bytes are UTF-8, `{"base64": ...}` if not, or null.
 pub fn write_bytes(bytes: Option<&[u8]>, out: &mut Vec<u8>) {
     let Some(bytes) = bytes else { return out.extend_from_slice(b"null") };

@@ -13,8 +13,7 @@ mod selector;
 
 pub use batch::{Batch, Item};
 pub(crate) use batch::{Chunk, Fate, Selected};
-pub(crate) use cell::Rows;
-pub use cell::{Cell, Kind, Row};
+pub(crate) use cell::{Cell, Kind, Row, Rows};
 pub(crate) use column::{ColumnType, Form, SQLITE_DIGITS};
 pub(crate) use decode::{Decoded, Decoder, Format, Scratch};
 pub(crate) use offsets::{OffsetSet, Position};
@@ -51,7 +50,24 @@ impl<'a> Record<'a> {
 
     /// `TOPIC:PARTITION:OFFSET`, as `--only` takes it.
     pub fn id(&self) -> String {
-        format!("{}:{}:{}", self.topic, self.partition, self.offset)
+        let mut id = Vec::new();
+        self.write_id(&mut id);
+        String::from_utf8_lossy(&id).into_owned()
+    }
+
+    /// The record as one line of JSON, without the newline.
+    pub fn envelope(&self) -> String {
+        let mut line = Vec::new();
+        envelope::write(self, &mut line);
+        String::from_utf8_lossy(&line).into_owned()
+    }
+
+    pub(crate) fn write_id(&self, out: &mut Vec<u8>) {
+        for piece in
+            [self.topic, ":", itoa::Buffer::new().format(self.partition), ":", itoa::Buffer::new().format(self.offset)]
+        {
+            out.extend_from_slice(piece.as_bytes());
+        }
     }
 
     /// Why it is not even copied, if it is too large.

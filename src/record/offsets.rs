@@ -50,6 +50,10 @@ impl OffsetSet {
         rest
     }
 
+    pub fn within(&self, other: &Self) -> Self {
+        self.without(&self.without(other))
+    }
+
     /// From a partition's first member to just past its last.
     pub fn span(&self, slot: usize) -> Option<Range<i64>> {
         let offsets = self.0.get(slot)?;

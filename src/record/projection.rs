@@ -1,5 +1,6 @@
 //! Turns a decoded record into a row: a key, or the values for some columns.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use super::decode::Compiled;
@@ -121,15 +122,15 @@ impl Projection {
             row.truncate(start);
         } else if self.role == Role::JoinedKey {
             let parts = row.split_off(start);
-            join(Row::new(&parts), row);
+            Cell::text(&joined(Row::new(&parts))).push(row);
         }
         written
     }
 }
 
-fn join(parts: Row<'_>, row: &mut Vec<u8>) {
+pub(super) fn joined(parts: Row<'_>) -> Cow<'_, str> {
     if let (1, Ok(text)) = (parts.count(), str::from_utf8(parts.cell(0).bytes)) {
-        return Cell::text(text).push(row);
+        return text.into();
     }
     let mut array = Vec::new();
     for part in parts {
@@ -137,7 +138,7 @@ fn join(parts: Row<'_>, row: &mut Vec<u8>) {
         envelope::write_bytes(Some(part.bytes), &mut array);
     }
     array.push(b']');
-    Cell::new(Kind::Text, &array).push(row);
+    String::from_utf8_lossy(&array).into_owned().into()
 }
 
 #[cfg(test)]
@@ -147,10 +148,9 @@ mod tests {
     use super::*;
 
     fn joined(parts: &[Vec<u8>]) -> Vec<u8> {
-        let (mut row, mut key) = (Vec::new(), Vec::new());
+        let mut row = Vec::new();
         parts.iter().for_each(|part| Cell::new(Kind::Bytes, part).push(&mut row));
-        join(Row::new(&row), &mut key);
-        Row::new(&key).cell(0).bytes.to_vec()
+        super::joined(Row::new(&row)).as_bytes().to_vec()
     }
 
     #[test]

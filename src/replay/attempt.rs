@@ -6,27 +6,54 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::schedule::Task;
+use super::schedule::{Rules, Task};
 use crate::control::Control;
 use crate::error::Result;
-use crate::limit::{Pace, Permit};
-use crate::sink::{Answer, Sink};
+use crate::job::Job;
+use crate::limit::{BytePace, Pace, Permit};
+use crate::sink::{Answer, Outcome, Sink};
 use crate::words;
 
 /// The longest that a destination can tell everyone to stay away.
 const MOST_WAIT: Duration = Duration::from_secs(60);
 
+/// Keeps a batch's SQL well below the smallest `max_allowed_packet` in use.
+const BATCH_BYTES: usize = 3 << 20;
+
 pub struct Courier {
     sink: Arc<dyn Sink>,
     pace: Option<Arc<Pace>>,
+    byte_pace: Option<BytePace>,
+    deadline: Option<Duration>,
     /// Nothing is sent before this.
     hold: watch::Sender<Instant>,
     halt: Control,
 }
 
 impl Courier {
-    pub fn new(sink: &Arc<dyn Sink>, pace: Option<Arc<Pace>>, halt: &Control) -> Arc<Self> {
-        Arc::new(Self { sink: sink.clone(), pace, hold: watch::Sender::new(Instant::now()), halt: halt.clone() })
+    pub fn new(job: &Job, sink: &Arc<dyn Sink>, halt: &Control) -> Arc<Self> {
+        Arc::new(Self {
+            sink: sink.clone(),
+            pace: job.limit.rate.map(Pace::new),
+            byte_pace: job.limit.bytes_per_second.map(BytePace::new),
+            deadline: sink.preferences().deadline,
+            hold: watch::Sender::new(Instant::now()),
+            halt: halt.clone(),
+        })
+    }
+
+    /// The sink's preferences, within the job's limits.
+    pub fn rules(&self, job: &Job) -> Rules {
+        let mut sink = self.sink.preferences();
+        sink.batch = [job.limit.batch, self.pace.as_deref().map(Pace::most_batch)]
+            .into_iter()
+            .flatten()
+            .fold(sink.batch, usize::min)
+            .max(1);
+        sink.concurrency = job.limit.concurrency.unwrap_or(sink.concurrency).max(1);
+        sink.order = job.sink.as_ref().and_then(|sink| sink.order).unwrap_or(sink.order);
+        let batch_bytes = self.byte_pace.as_ref().map_or(BATCH_BYTES, |pace| pace.most_batch().min(BATCH_BYTES));
+        Rules { sink, batch_bytes, errors: job.errors, max_applied: job.limit.max_applied }
     }
 
     /// There is no answer if the run halts before the batch is sent.
@@ -34,7 +61,13 @@ impl Courier {
         let Ok(mut permit) = self.halt.until_stopped(async { Ok(self.turn(&task).await) }).await else {
             return (task, Ok(None));
         };
-        let answer = self.sink.deliver(task.batch()).await;
+        let delivery = self.sink.deliver(task.batch());
+        let answer = match self.deadline {
+            None => delivery.await,
+            Some(deadline) => tokio::time::timeout(deadline, delivery).await.unwrap_or_else(|_| {
+                Ok(Answer::All(Outcome::Unknown(format!("the sink gave no answer in {}", words::duration(deadline)))))
+            }),
+        };
         match (&answer, &mut permit) {
             (Ok(Answer::Unavailable { wait: Some(wait), reason }), _) => {
                 let (wait, now) = (MOST_WAIT.min(*wait), Instant::now());
@@ -55,6 +88,9 @@ impl Courier {
     async fn turn(&self, task: &Task) -> Option<Permit> {
         if !task.wait.is_zero() {
             sleep(task.wait).await;
+        }
+        if let Some(pace) = &self.byte_pace {
+            pace.admit(task.batch().items().map(|item| item.record().size()).sum()).await;
         }
         loop {
             if self.held_until() > Instant::now() {

@@ -20,12 +20,16 @@ pub(crate) struct Wanted {
     pub stretches: Vec<Stretch>,
     /// The checkpoint of each slot once its stretch is done.
     pub ends: Vec<i64>,
+    /// About how many records that is.
+    pub total: u64,
     /// `None` is every record that is not `settled`.
     pub only: Option<OffsetSet>,
     pub settled: OffsetSet,
     /// Their keys are not simply absent, so the tables must be asked again what to do.
     pub doubtful: OffsetSet,
     pub looked_up_at: Instant,
+    /// The operator wants records sent although the service's table has them as neither done nor failed.
+    pub despite_doubt: bool,
 }
 
 /// A chunk on its way to the schedule.

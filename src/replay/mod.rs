@@ -2,6 +2,7 @@
 //! read, look up once more, deliver, and write the checkpoint.
 
 mod attempt;
+mod dead_letters;
 mod feed;
 mod queue;
 mod schedule;
@@ -16,15 +17,17 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use self::attempt::Courier;
+pub(crate) use self::dead_letters::DeadLetters;
 pub(crate) use self::feed::Wanted;
 use self::feed::{Feeder, Load};
-use self::schedule::{Rules, Schedule};
+use self::schedule::Schedule;
+use self::screen::Screen;
 use crate::books::Books;
-use crate::control::Control;
+use crate::control::{Control, Phase};
 use crate::error::{ErrorKind, Result};
 use crate::job::Job;
 use crate::kafka::{Cluster, Coverage, ReplayGroup};
-use crate::limit::Pace;
+
 use crate::plan::Plan;
 use crate::sink::Sink;
 use crate::state::{Journal, News, State};
@@ -37,7 +40,7 @@ const SAVE_IDEMPOTENT_EVERY: Duration = Duration::from_millis(250);
 #[derive(Debug, Clone)]
 pub(crate) enum Ending {
     Complete(Coverage),
-    Signal,
+    Stopped,
     MaxApplied,
 }
 
@@ -47,6 +50,7 @@ pub(crate) struct Replay<'a> {
     pub books: &'a Arc<Books>,
     pub plan: &'a Plan,
     pub sink: &'a Arc<dyn Sink>,
+    pub dead_letters: Option<&'a Arc<DeadLetters>>,
     pub group: &'a ReplayGroup,
     pub run: &'a str,
 }
@@ -60,27 +64,28 @@ impl Replay<'_> {
         journal: &mut Journal,
         control: &Control,
     ) -> Result<Ending> {
-        let pace = self.job.limit.rate.map(Pace::new);
-        let rules = Rules::new(self.job, self.sink.preferences(), pace.as_deref());
-        let schedule = Schedule::new(rules, journal.blocked.clone(), control.clone());
-        let (halt, (read, to_screen), (screened, loads), (news, to_save)) =
-            (control.child(), mpsc::channel(1), mpsc::channel(1), mpsc::channel(1));
+        control.begin(Phase::Replaying, wanted.total);
+        let halt = control.child();
+        let courier = Courier::new(self.job, self.sink, &halt);
+        let schedule = Schedule::new(courier.rules(self.job), journal.blocked.clone(), control.clone());
+        let ((read, to_screen), (screened, loads), (news, to_save)) =
+            (mpsc::channel(1), mpsc::channel(1), mpsc::channel(1));
 
         let mut reading = self.plan.reading(self.job, wanted.stretches.clone(), true);
-        reading.paced = pace.is_some();
-        let looked_up_at = wanted.looked_up_at;
+        reading.paced = self.job.limit.rate.is_some();
+        let screen = Screen::new(self.job, self.books, &wanted);
         let feeder = Feeder::new(self.job, self.books, wanted, read);
         let feed = async {
             let (feeder, coverage) = reading.spawn(&self.cluster.source, &halt, feeder).await?;
             feeder.finish().await.map(|()| coverage)
         };
-        let screen = halt.until_stopped(screen::run(self.job, self.books, looked_up_at, to_screen, screened));
+        let screen = halt.until_stopped(screen.run(to_screen, screened));
         let dispatch = async {
-            let reached_limit = self.dispatch(schedule, Courier::new(self.sink, pace, &halt), loads, news, &halt).await;
+            let reached_limit = self.dispatch(schedule, courier, loads, news, &halt).await;
             halt.stop();
             reached_limit
         };
-        let save = async { self.save(to_save, state, journal).await.inspect_err(|_| halt.stop()) };
+        let save = async { self.save(to_save, state, journal, &halt).await.inspect_err(|_| halt.stop()) };
         let (fed, screened, reached_limit, saved) = tokio::join!(feed, screen, dispatch, save);
 
         // A step that was only told to halt has nothing to add.
@@ -91,7 +96,7 @@ impl Replay<'_> {
         Ok(match (reached_limit, fed, screened) {
             (Ok(true), ..) => Ending::MaxApplied,
             (Ok(false), Ok(coverage), Ok(())) => Ending::Complete(coverage),
-            _ => Ending::Signal,
+            _ => Ending::Stopped,
         })
     }
 
@@ -154,14 +159,29 @@ impl Replay<'_> {
         }
     }
 
-    async fn save(&self, mut incoming: mpsc::Receiver<News>, state: &mut State, journal: &mut Journal) -> Result<()> {
-        while let Some(news) = incoming.recv().await {
+    async fn save(
+        &self,
+        mut incoming: mpsc::Receiver<News>,
+        state: &mut State,
+        journal: &mut Journal,
+        halt: &Control,
+    ) -> Result<()> {
+        let mut letters_sent = Ok(());
+        while let Some(mut news) = incoming.recv().await {
+            if let (Some(letters), Ok(())) = (self.dead_letters, &letters_sent) {
+                letters_sent = letters.clone().send(&news.set_aside).await;
+            }
+            // What was delivered is still worth keeping; what failed stays for a resume.
+            if letters_sent.is_err() {
+                news.forget_failures();
+                halt.stop();
+            }
             if !news.is_empty() {
                 self.sink.sync().await?;
                 state.append(self.run, news, journal).await?;
                 self.group.commit(&journal.checkpoint);
             }
         }
-        Ok(())
+        letters_sent
     }
 }

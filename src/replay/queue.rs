@@ -9,9 +9,6 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use crate::job::Order;
 use crate::record::{Batch, Chunk, Item};
 
-/// Keeps a batch's SQL well below the smallest `max_allowed_packet` in use.
-const BATCH_BYTES: usize = 3 << 20;
-
 /// Equal for records that must arrive in offset order. The state database stores it.
 pub fn lane(order: Order, item: Item<'_>) -> Option<u64> {
     let slot = item.position().slot as u64;
@@ -55,12 +52,12 @@ impl Queue {
     }
 
     /// A batch, and the lanes that it holds until they are released.
-    pub fn take(&mut self, most: usize, most_of_a_lane: usize) -> Option<(Batch, Vec<u64>)> {
+    pub fn take(&mut self, most: usize, most_bytes: usize, most_of_a_lane: usize) -> Option<(Batch, Vec<u64>)> {
         let oldest_lane = self.ready.front().and_then(|lane| self.lanes.get(lane)?.front());
         let chunk = oldest_lane.map(|(chunk, _)| chunk).or(self.free.front().map(|(chunk, _)| chunk))?.clone();
         let (mut indexes, mut held, mut bytes) = (Vec::new(), Vec::new(), 0);
         let mut accept = |index: usize| {
-            let fits = indexes.len() < most && bytes < BATCH_BYTES;
+            let fits = indexes.is_empty() || indexes.len() < most && bytes + chunk.size_of(index) <= most_bytes;
             if fits {
                 bytes += chunk.size_of(index);
                 indexes.push(index);

@@ -2,15 +2,15 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::feed::Load;
 use super::queue::{Queue, lane};
 use crate::control::Control;
 use crate::error::{Error, ErrorKind, Result};
-use crate::job::{Errors, Job, Order};
-use crate::limit::{Pace, backoff};
-use crate::record::{Batch, Chunk, Fate, Item, envelope};
+use crate::job::{Errors, Order};
+use crate::limit::backoff;
+use crate::record::{Batch, Chunk, Fate, Item};
 use crate::sink::{Answer, Outcome, Preferences};
 use crate::state::{News, SetAside, Settled};
 use crate::words;
@@ -21,16 +21,9 @@ const MOST_OPEN_BYTES: usize = 48 << 20;
 #[derive(Debug, Clone, Copy)]
 pub struct Rules {
     pub sink: Preferences,
+    pub batch_bytes: usize,
     pub errors: Errors,
     pub max_applied: Option<u64>,
-}
-
-impl Rules {
-    pub fn new(job: &Job, mut sink: Preferences, pace: Option<&Pace>) -> Self {
-        sink.batch = job.limit.batch.unwrap_or(sink.batch).min(pace.map_or(usize::MAX, Pace::most_batch)).max(1);
-        sink.concurrency = job.limit.concurrency.unwrap_or(sink.concurrency).max(1);
-        Self { sink, errors: job.errors, max_applied: job.limit.max_applied }
-    }
 }
 
 /// Records that go together, and what they have been through.
@@ -87,12 +80,26 @@ pub struct Schedule {
     successes: u64,
     failed: u64,
     last_failure: String,
+    warned_at: Option<Instant>,
 }
 
 impl Schedule {
     pub fn new(rules: Rules, blocked: HashMap<u64, i64>, control: Control) -> Self {
         let (queue, returned, open, news, last_failure) = Default::default();
-        Self { rules, queue, returned, open, blocked, news, control, spent: 0, successes: 0, failed: 0, last_failure }
+        Self {
+            rules,
+            queue,
+            returned,
+            open,
+            blocked,
+            news,
+            control,
+            spent: 0,
+            successes: 0,
+            failed: 0,
+            last_failure,
+            warned_at: None,
+        }
     }
 
     pub fn has_room(&self) -> bool {
@@ -146,8 +153,8 @@ impl Schedule {
                 // Past the limit they stay as they are, for the next invocation.
                 _ if self.check_failures().is_err() => return false,
                 Fate::AlreadyApplied => self.settle(item, Settled::AlreadyApplied),
-                Fate::InDoubt(reason) => self.set_aside(item, Settled::InDoubt, reason),
-                Fate::Fail(reason) => self.fail(item, Settled::Failed, reason),
+                Fate::InDoubt(reason) => self.set_aside((&chunk, index), Settled::InDoubt, reason),
+                Fate::Fail(reason) => self.fail((&chunk, index), Settled::Failed, reason),
             }
             self.count_settled(&chunk, 1);
             false
@@ -176,6 +183,7 @@ impl Schedule {
             .min(self.rules.sink.batch as u64);
         let (batch, lanes) = self.queue.take(
             Some(allowed as usize).filter(|most| *most > 0)?,
+            self.rules.batch_bytes,
             if self.rules.sink.atomic { usize::MAX } else { 1 },
         )?;
         self.spent += batch.len() as u64;
@@ -200,7 +208,7 @@ impl Schedule {
             leader
                 .inspect(|leader| {
                     self.set_aside(
-                        item,
+                        (chunk, index),
                         Settled::Failed,
                         &format!("it must follow offset {leader}, which was set aside"),
                     )
@@ -251,16 +259,14 @@ impl Schedule {
         Ok(())
     }
 
-    fn back_off(&self, task: &mut Task, reason: &str) {
+    fn back_off(&mut self, task: &mut Task, reason: &str) {
         task.wait = backoff(task.part.failures);
         task.part.failures = task.part.failures.saturating_add(1);
         task.part.successes_then = self.successes;
-        tracing::warn!(
-            "trying {} again in {}: {}",
-            words::count(task.part.batch.len() as u64, "record"),
-            words::duration(task.wait),
-            words::clipped(reason, 300)
-        );
+        if self.warned_at.is_none_or(|at| at.elapsed() > Duration::from_secs(1)) {
+            self.warned_at = Some(Instant::now());
+            tracing::warn!("trying again in {}: {}", words::duration(task.wait), words::clipped(reason, 300));
+        }
     }
 
     /// Leaves in the task's batch the records that must go again. A single outcome stands for all.
@@ -277,9 +283,9 @@ impl Schedule {
                     applied += 1;
                     self.settle(item, Settled::Applied);
                 }
-                Outcome::Declined(reason) => self.set_aside(item, Settled::Declined, reason),
-                Outcome::Contested(reason) => self.set_aside(item, Settled::InDoubt, reason),
-                Outcome::Rejected(reason) => self.fail(item, Settled::Failed, reason),
+                Outcome::Declined(reason) => self.set_aside((chunk, index), Settled::Declined, reason),
+                Outcome::Contested(reason) => self.set_aside((chunk, index), Settled::InDoubt, reason),
+                Outcome::Rejected(reason) => self.fail((chunk, index), Settled::Failed, reason),
                 outcome @ (Outcome::Retry(reason) | Outcome::Unknown(reason)) => {
                     let is_unknown = matches!(outcome, Outcome::Unknown(_));
                     if may_retry && (!is_unknown || self.rules.sink.idempotent) {
@@ -287,7 +293,7 @@ impl Schedule {
                         return true;
                     }
                     self.fail(
-                        item,
+                        (chunk, index),
                         if is_unknown || was_uncertain { Settled::InDoubt } else { Settled::Failed },
                         reason,
                     );
@@ -322,29 +328,30 @@ impl Schedule {
         self.news.settled[outcome as usize].insert(item.position());
     }
 
-    fn set_aside(&mut self, item: Item<'_>, outcome: Settled, reason: &str) {
+    fn set_aside(&mut self, (chunk, index): (&Arc<Chunk>, usize), outcome: Settled, reason: &str) {
+        let item = chunk.item(index);
         let (at, lane) = (item.position(), lane(self.rules.sink.order, item).filter(|_| outcome != Settled::Declined));
         if let Some(lane) = lane {
             self.blocked.entry(lane).and_modify(|first| *first = at.offset.min(*first)).or_insert(at.offset);
         }
         self.news.set_aside.push(SetAside {
-            at,
+            chunk: chunk.clone(),
+            index,
             outcome,
             reason: words::clipped(reason, 1_000),
             lane,
-            envelope: envelope::to_string(&item.record()),
         });
         self.settle(item, outcome);
     }
 
     /// Sets a record aside, and counts it towards `max_failed`.
-    fn fail(&mut self, item: Item<'_>, outcome: Settled, reason: &str) {
+    fn fail(&mut self, (chunk, index): (&Arc<Chunk>, usize), outcome: Settled, reason: &str) {
         self.failed += 1;
-        self.last_failure = format!("{}: {}", item.record().id(), words::clipped(reason, 300));
+        self.last_failure = format!("{}: {}", chunk.item(index).record().id(), words::clipped(reason, 300));
         if self.failed <= 10 {
             tracing::warn!("set aside {}", self.last_failure);
         }
-        self.set_aside(item, outcome, reason);
+        self.set_aside((chunk, index), outcome, reason);
     }
 
     fn count_settled(&mut self, chunk: &Arc<Chunk>, records: usize) {

@@ -25,7 +25,7 @@ impl Display for Report {
             Some(format!("{topic} at {}, {}", context.brokers, count(self.partitions.len() as u64, "partition"))),
         )?;
         line("Sink", context.sink.clone())?;
-        line("Claims", context.idempotency_table.clone())?;
+        line("Key table", context.idempotency_table.clone())?;
         line("Checked", context.reconcile_table.clone())?;
         line("Group", self.group.clone())?;
         let took = words::duration(context.finished_at.duration_since(context.started_at).unsigned_abs());

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 
 use super::connected::Connected;
-use super::execute::Survey;
 use super::summary::Draft;
+use super::survey::Survey;
 use crate::control::Control;
 use crate::error::{ErrorKind, Result};
 use crate::kafka::Stretch;
@@ -64,7 +64,7 @@ impl Check<'_> {
         let plan = &self.frozen.plan;
         let (control, coverage) = match ending {
             Ending::Complete(coverage) => (control.clone(), Some(coverage)),
-            Ending::Signal | Ending::MaxApplied => (control.renewed(), None),
+            Ending::Stopped | Ending::MaxApplied => (control.renewed(), None),
         };
         draft.evidence.stopped = coverage.is_none();
         if let (Ending::MaxApplied, Some(most)) = (ending, self.at.job.limit.max_applied) {
@@ -153,7 +153,11 @@ impl Check<'_> {
 
     /// Waits for keys that were sent, until none has appeared for `settle`. Returns whether any did.
     async fn settle(&self, index: &Index, audit: &Audit, control: &Control) -> Result<bool> {
-        let (settle, mut awaited, mut last_arrival) = (self.at.job.settle(), audit.awaited.clone(), Instant::now());
+        let (settle, mut awaited, mut last_arrival) = (
+            if self.at.books.has_tables() { self.at.job.settle } else { Duration::ZERO },
+            audit.awaited.clone(),
+            Instant::now(),
+        );
         if !awaited.is_empty() && !settle.is_zero() {
             tracing::info!(
                 "waiting for {} to appear, for up to {} after the last",

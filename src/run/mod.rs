@@ -6,7 +6,9 @@ mod connected;
 mod execute;
 mod peek;
 mod prepare;
+mod resume;
 mod summary;
+mod survey;
 
 use std::path::PathBuf;
 

@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::job::{Gaps, Job, Lateness};
 use crate::kafka::{Cluster, Reader};
 use crate::plan::Plan;
-use crate::record::{Decoded, Kind, Projection, Record, Role, Row, Scratch, envelope};
+use crate::record::{Decoded, Kind, Projection, Record, Role, Row, Scratch};
 
 /// One record, and what the job takes from it.
 #[derive(Debug, Serialize)]
@@ -123,7 +123,7 @@ impl Reader for Peeker {
         self.found[slot].push(Peeked {
             id: record.id(),
             time: record.timestamp.and_then(|millis| Timestamp::from_millisecond(millis).ok()),
-            record: RawValue::from_string(envelope::to_string(&record)).map_err(crate::Error::internal)?,
+            record: RawValue::from_string(record.envelope()).map_err(crate::Error::internal)?,
             value: crate::record::Cell::or_null(Kind::Bytes, record.value).to_string(),
             key: named(layout.claimed_by(), &decoded, &mut problem),
             sink: named(&layout.effect, &decoded, &mut problem),

@@ -1,24 +1,29 @@
-//! Everything that `run` does before it may write: the preflight, and the choice between a new run and a resume.
+//! Everything that `run` and `retry` do before they may write: the preflight, and the choice of run.
 
 use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
-use super::Options;
 use super::connected::Connected;
 use super::summary::{Draft, operator};
+use super::{Options, resume};
 use crate::books::Purpose;
 use crate::control::Control;
 use crate::error::{Error, Result};
 use crate::job::{Fingerprint, Job};
-use crate::plan::lost_heads;
+use crate::plan::{Planned, Sample};
+use crate::replay::DeadLetters;
 use crate::report::{Report, ReportDir};
 use crate::sink::{self, Sink};
 use crate::state::{Frozen, Journal, Lease, Settled, State, Status, StoredRun};
 use crate::words;
 
-/// After this, "the last two hours" means something else than it did.
-const RELATIVE_BOUNDS_AGE: SignedDuration = SignedDuration::from_hours(1);
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mode {
+    New,
+    Resume,
+    Retry { in_doubt: bool },
+}
 
 /// A run that has passed its preflight, and has written nothing yet.
 pub struct Run {
@@ -26,82 +31,86 @@ pub struct Run {
     pub(super) options: Options,
     pub(super) state: State,
     /// `None` while there is no state database.
-    pub(super) lease: Option<Lease>,
-    pub(super) stored: StoredRun,
-    pub(super) journal: Journal,
+    lease: Option<Lease>,
+    pub(super) choice: Choice,
     pub(super) sink: Arc<dyn Sink>,
-    pub(super) resumes: bool,
-    /// The timestamps closest to the window.
-    pub(super) nearest: (Option<i64>, Option<i64>),
+    pub(super) dead_letters: Option<Arc<DeadLetters>>,
+}
+
+/// The run that this invocation works on.
+pub(super) struct Choice {
+    pub mode: Mode,
+    pub run: StoredRun,
+    pub journal: Journal,
+    pub sample: Sample,
     notices: Vec<String>,
 }
 
 impl Run {
     /// Plans a new run, or picks up the unfinished one.
     pub async fn prepare(job: &Job, options: &Options, control: &Control) -> Result<Self> {
-        control.until_stopped(Self::preflight(job, options, control)).await
+        control.until_stopped(Self::preflight(job, Mode::New, options, control)).await
     }
 
-    async fn preflight(job: &Job, options: &Options, control: &Control) -> Result<Self> {
+    /// Picks up the last run, to deliver again what it left failed or missing; and, if asked, what is in doubt.
+    pub async fn prepare_retry(job: &Job, in_doubt: bool, options: &Options, control: &Control) -> Result<Self> {
+        control.until_stopped(Self::preflight(job, Mode::Retry { in_doubt }, options, control)).await
+    }
+
+    async fn preflight(job: &Job, mode: Mode, options: &Options, control: &Control) -> Result<Self> {
         let mut state = State::at(options.state.as_ref())?;
         let at = Connected::open(job, if job.delivers() { Purpose::Deliver } else { Purpose::Audit }).await?;
-        let (mut lease, mut unfinished) = (None, None);
+        let (mut lease, mut last) = (None, None);
         if state.open_existing().await? {
             lease = Some(state.lease(&job.name, &at.cluster.id, &holder()).await?);
-            unfinished = state.last_run(&at.identity()).await?.filter(|run| run.status.is_resumable());
+            last = state.last_run_with_journal(&at.identity()).await?;
         }
-        let (mut notices, mut nearest, mut sample, resumes) =
-            (Vec::new(), (None, None), None, unfinished.is_some() && !options.fresh);
-        let (mut stored, journal) = match unfinished {
-            Some(mut run) if resumes => {
-                let journal = state.journal(&run.id).await?;
-                notices = resume(&at, &mut run, &journal, options).await?;
-                (run, journal)
+        let goes_on = |(run, journal): &(StoredRun, Journal)| {
+            run.status.is_resumable() && !options.fresh && !resume::is_false_start(&at, run, journal)
+        };
+        let absent = |what: &str| {
+            Error::refused(
+                format!("there is no {what}"),
+                "`kreplay runs` lists the runs; check the window and --state.",
+            )
+        };
+        let mut choice = match (mode, last.take_if(|last| mode != Mode::New || goes_on(last))) {
+            (Mode::Retry { in_doubt }, Some((mut run, journal))) => {
+                let notices = vec![resume::retry(&at, &mut run, &journal, in_doubt).await?];
+                Choice { mode, run, journal, sample: Sample::default(), notices }
             }
-            None if options.resume => {
-                let remedy =
-                    "`kreplay runs` lists the runs; check the window and --state. Without --resume, a new run starts.";
-                return Err(Error::refused("there is no unfinished run of this job and window to resume", remedy));
+            (Mode::Retry { .. }, None) => return Err(absent("run of this job and window to retry")),
+            (_, Some((mut run, journal))) => {
+                let notices = vec![resume::resume(&at, &mut run, &journal, options).await?];
+                Choice { mode: Mode::Resume, run, journal, sample: Sample::default(), notices }
             }
-            abandoned => {
+            (_, None) if options.resume => return Err(absent("unfinished run of this job and window to resume")),
+            (_, None) => {
                 let planned = at.plan(Purpose::Deliver, control).await?;
-                notices.extend(
-                    abandoned
-                        .map(|run| format!("This abandons run {}. Its group {} is left as it is.", run.id, run.group)),
-                );
-                notices.extend(planned.notes.into_iter().chain(at.repeat_notice()));
-                (nearest, sample) = (planned.sample.nearest, planned.sample.effect);
                 let group = at.group_name(&planned.plan, lease.is_some().then_some(&mut state)).await?;
-                let mut journal = Journal::default();
-                journal.checkpoint = planned.plan.stretches.iter().map(|stretch| stretch.offsets.start).collect();
-                let frozen = Frozen {
-                    plan: planned.plan,
-                    fingerprint: Fingerprint::of(job),
-                    most_seen: 0,
-                    note: None,
-                    was_killed: false,
-                };
-                (StoredRun { id: uuid::Uuid::now_v7().to_string(), group, status: Status::Running, frozen }, journal)
+                Choice::new_run(&at, planned, group, last)
             }
         };
-        stored.frozen.note = options.note.clone().or(stored.frozen.note);
-        let sink = sink::build(job, &at.books, sample)?;
-        sink.check(resumes).await?;
-        Ok(Self { at, options: options.clone(), state, lease, stored, journal, sink, resumes, nearest, notices })
+        choice.run.frozen.note = options.note.clone().or(choice.run.frozen.note);
+        let sink = sink::build(job, &at.cluster, &at.books, choice.sample.effect.take())?;
+        let ((), dead_letters) = tokio::try_join!(sink.check(choice.mode != Mode::New), DeadLetters::prepare(job))?;
+        Ok(Self { at, options: options.clone(), state, lease, choice, sink, dead_letters })
     }
 
     /// The quick plan, to show before asking.
     pub fn plan(&self) -> Report {
-        let plan = &self.stored.frozen.plan;
-        let mut draft = Draft::new(&self.at, "plan", plan);
-        draft.estimate(plan.likely_records().saturating_sub(self.journal.union(&Settled::ALL).len()), false);
-        Report { group: Some(self.stored.group.clone()), notices: self.notices.clone(), ..draft.report }
+        let Choice { mode, run, journal, notices, .. } = &self.choice;
+        let mut draft = Draft::new(&self.at, "plan", &run.frozen.plan);
+        if !matches!(mode, Mode::Retry { .. }) {
+            draft.estimate(run.frozen.plan.likely_records().saturating_sub(journal.union(&Settled::ALL).len()), false);
+        }
+        Report { group: Some(run.group.clone()), notices: notices.clone(), ..draft.report }
     }
 
     /// Takes what the run needs, and records it. After this there is always a report.
     pub(super) async fn begin(&mut self) -> Result<Option<ReportDir>> {
         let dir = self.options.report_dir.as_deref().map(ReportDir::prepare).transpose()?;
-        let identity = self.at.identity();
+        let (identity, Choice { mode, run, journal, .. }) = (self.at.identity(), &mut self.choice);
         if self.lease.is_none() {
             self.state.open().await?;
             self.lease = Some(self.state.lease(&identity.job, &identity.cluster, &holder()).await?);
@@ -112,50 +121,61 @@ impl Run {
                 ));
             }
         }
-        self.sink.open(self.journal.sink_mark.as_deref()).await?;
-        self.stored.status = Status::Running;
-        match self.resumes {
-            true => self.state.update_run(&self.stored, None).await?,
-            false => {
-                self.state
-                    .insert_run(&identity, &self.stored, &self.journal.checkpoint, self.sink.mark().as_deref())
-                    .await?
+        self.sink.open(journal.sink_mark.as_deref()).await?;
+        run.status = Status::Running;
+        match mode {
+            Mode::New => {
+                self.state.insert_run(&identity, run, &journal.checkpoint, self.sink.mark().as_deref()).await?
             }
+            _ => self.state.update_run(run, None).await?,
         }
         Ok(dir)
     }
 }
 
-fn holder() -> String {
-    format!("{} since {:.0}", operator(), Timestamp::now())
+impl Choice {
+    fn new_run(
+        at: &Connected,
+        Planned { plan, sample, notes: mut notices }: Planned,
+        group: String,
+        last: Option<(StoredRun, Journal)>,
+    ) -> Self {
+        notices.extend(at.repeat_notice());
+        if let Some((run, journal)) = last {
+            notices.extend(
+                run.status
+                    .is_resumable()
+                    .then(|| format!("This abandons run {}. Its group {} is left as it is.", run.id, run.group)),
+            );
+            let doubtful = Some(journal.of(Settled::InDoubt).len()).filter(|records| *records > 0 && !at.job.claims());
+            notices.extend(doubtful.map(|records| {
+                format!(
+                    "Run {} left {} in doubt. A new run sends any whose key it cannot find.",
+                    run.id,
+                    words::count(records, "record")
+                )
+            }));
+        }
+        let mut journal = Journal::default();
+        journal.checkpoint = plan.stretches.iter().map(|stretch| stretch.offsets.start).collect();
+        let frozen = Frozen {
+            plan,
+            fingerprint: Fingerprint::of(&at.job),
+            most_seen: 0,
+            note: None,
+            was_killed: false,
+            reached_the_end: false,
+        };
+        Self {
+            mode: Mode::New,
+            run: StoredRun { id: uuid::Uuid::now_v7().to_string(), group, status: Status::Running, frozen },
+            journal,
+            sample,
+            notices,
+        }
+    }
 }
 
-/// Refuses to go on with a run that no longer means what it did. Returns notices for the plan.
-async fn resume(at: &Connected, run: &mut StoredRun, journal: &Journal, options: &Options) -> Result<Vec<String>> {
-    let (job, frozen) = (&at.job, &mut run.frozen);
-    let changes = words::list(Fingerprint::of(job).changes_since(&frozen.fingerprint));
-    if !changes.is_empty() {
-        let cause = format!("run {} is unfinished, and the job's {changes} changed since it began", run.id);
-        return Err(Error::refused(cause, "Undo the change to resume it, or abandon it with --fresh."));
-    }
-    let planned_at = frozen.plan.planned_at;
-    if job.window.is_relative() && !options.resume && at.started_at.duration_since(planned_at) > RELATIVE_BOUNDS_AGE {
-        return Err(Error::refused(
-            format!(
-                "run {} is unfinished, and took its window ({}) to mean what it did at {planned_at:.0}",
-                run.id, job.window.extent
-            ),
-            "Pass --resume to finish that window, or --fresh to take it from now.",
-        ));
-    }
-    frozen.plan.check_topic(&at.cluster).await?;
-    let unread = frozen.plan.stretches.iter().zip(&journal.checkpoint);
-    let mut unread: Vec<_> = unread
-        .map(|(stretch, checkpoint)| stretch.over(stretch.offsets.start.max(*checkpoint)..stretch.offsets.end))
-        .collect();
-    let lost = lost_heads(&at.cluster, &mut unread).await?;
-    frozen.plan.accept_loss(job, &lost)?;
-    frozen.was_killed |= run.status == Status::Killed;
-    let applied = words::count(journal.of(Settled::Applied).len(), "record");
-    Ok(vec![format!("This resumes run {}, planned at {planned_at:.0}, which has applied {applied}.", run.id)])
+fn holder() -> String {
+    format!("{} since {:.0}", operator(), Timestamp::now())
 }

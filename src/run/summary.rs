@@ -9,7 +9,7 @@ use crate::kafka::{Coverage, LATE_STREAK};
 use crate::plan::Plan;
 use crate::reconcile::{Audit, Contents};
 use crate::report::{
-    Context, Estimate, Evidence, Partition, Records, Report, ReportDir, SCHEMA, Sheets, Verdict, Window,
+    Context, Deliveries, Estimate, Evidence, Partition, Records, Report, ReportDir, SCHEMA, Sheets, Verdict, Window,
 };
 use crate::words::{self, count};
 
@@ -24,13 +24,14 @@ fn time(millis: Option<i64>) -> Option<Timestamp> {
 /// The window's records before anything is delivered.
 pub(super) fn records(contents: &Contents, audit: &Audit) -> Records {
     let (in_window, filtered) = (contents.in_window, contents.filtered);
-    let pending = in_window - filtered - audit.repeated - audit.already_applied;
+    let pending = in_window - filtered - audit.repeated - audit.already_applied - audit.declined;
+    let deliveries = (audit.declined > 0).then(|| Deliveries { declined: audit.declined, ..Deliveries::default() });
     Records {
         in_window,
         filtered,
         repeated: audit.repeated,
         already_applied: audit.already_applied,
-        deliveries: None,
+        deliveries,
         pending,
     }
 }
@@ -211,7 +212,7 @@ impl<'a> Draft<'a> {
                 "`kreplay run` books the keys that have neither rows nor a claim. Any other finding needs a person.",
             ),
             Verdict::Mismatch => Some(
-                "Mend what the findings name. The same command then delivers the keys that are still absent, and checks again.",
+                "Mend what the findings name. `kreplay retry` then delivers what is failed or missing, and checks again.",
             ),
             Verdict::Incomplete => {
                 Some("The caveats say what is not covered. Once that is mended, run the same command again.")

@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Answer, Order, Outcome, Preferences, Sink};
 use crate::error::{Error, Result};
-use crate::job::FileFormat;
+use crate::job::{FileFormat, FileSpec, Job};
 use crate::record::{Batch, envelope};
 
 const TAIL_BYTES: u64 = 4_096;
@@ -25,6 +25,7 @@ pub struct FileSink {
     /// `None` is standard output.
     path: Option<PathBuf>,
     format: FileFormat,
+    batch: usize,
     output: OnceLock<Arc<Output>>,
 }
 
@@ -53,8 +54,13 @@ impl Mark {
 }
 
 impl FileSink {
-    pub fn new(path: Option<PathBuf>, format: FileFormat) -> Self {
-        Self { path, format, output: OnceLock::new() }
+    pub fn new(job: &Job, spec: &FileSpec) -> Self {
+        Self {
+            path: spec.path.clone(),
+            format: spec.format,
+            batch: job.limit.batch.unwrap_or(20_000),
+            output: OnceLock::new(),
+        }
     }
 
     fn failure(&self, action: &str) -> impl Fn(io::Error) -> Error {
@@ -149,7 +155,14 @@ fn write_lines(mut file: &File, batch: &Batch, format: FileFormat) -> io::Result
 #[async_trait]
 impl Sink for FileSink {
     fn preferences(&self) -> Preferences {
-        Preferences { batch: 20_000, order: Order::None, atomic: true, idempotent: true, ..Preferences::default() }
+        Preferences {
+            batch: self.batch,
+            deadline: None,
+            order: Order::None,
+            atomic: true,
+            idempotent: true,
+            ..Preferences::default()
+        }
     }
 
     async fn check(&self, resuming: bool) -> Result<()> {

@@ -1,23 +1,30 @@
 //! Where records go. A sink only says what happened; order, pace, retries and checkpoints are the runner's.
 
+mod command;
 mod file;
+mod http;
+mod kafka;
+mod registry;
 mod sql;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
+pub use async_trait::async_trait;
 
+pub(crate) use self::registry::Custom;
+pub use self::registry::Sinks;
 use crate::books::Books;
 use crate::error::{Error, Result};
 pub use crate::job::Order;
-use crate::job::{self, Job};
+use crate::job::{Job, SinkKind};
+use crate::kafka::Cluster;
 use crate::record::Batch;
 
 /// A destination.
 ///
-/// Up to [`Preferences::concurrency`] deliveries run at once, and none is dropped half way, so each needs a deadline
-/// of its own. After a kill, what was delivered since the last checkpoint comes again.
+/// Up to [`Preferences::concurrency`] deliveries run at once. A stop waits for them; only [`Preferences::deadline`]
+/// drops one half way. After a kill, what was delivered since the last checkpoint comes again.
 #[async_trait]
 pub trait Sink: Send + Sync {
     /// How this sink wants its records.
@@ -55,7 +62,7 @@ pub trait Sink: Send + Sync {
     }
 }
 
-/// How a sink wants its records. A job's `[limit]` overrides `batch` and `concurrency`.
+/// How a sink wants its records. A job can lower `batch`, and set `concurrency` and `order`.
 #[derive(Debug, Clone, Copy)]
 pub struct Preferences {
     /// The most records in a batch.
@@ -70,11 +77,22 @@ pub struct Preferences {
     pub idempotent: bool,
     /// Batches load faster when sorted by key. This needs [`Order::None`].
     pub sorted: bool,
+    /// A delivery that takes longer is dropped, and counts as [`Outcome::Unknown`]. `None` is for a sink that keeps
+    /// deadlines of its own.
+    pub deadline: Option<Duration>,
 }
 
 impl Default for Preferences {
     fn default() -> Self {
-        Self { batch: 1, concurrency: 1, order: Order::Key, atomic: false, idempotent: false, sorted: false }
+        Self {
+            batch: 1,
+            concurrency: 1,
+            order: Order::Key,
+            atomic: false,
+            idempotent: false,
+            sorted: false,
+            deadline: Some(Duration::from_secs(30)),
+        }
     }
 }
 
@@ -118,13 +136,20 @@ pub enum Outcome {
 }
 
 /// The job's sink. `sample` is the sink's values for some record of the window.
-pub(crate) fn build(job: &Job, books: &Arc<Books>, sample: Option<Vec<u8>>) -> Result<Arc<dyn Sink>> {
-    match &job.sink {
-        Some(job::Sink::Sql { effect, .. }) => Ok(Arc::new(sql::SqlSink::new(job, effect, books, sample)?)),
-        Some(job::Sink::File { path, format }) => Ok(Arc::new(file::FileSink::new(path.clone(), *format))),
-        None => Err(Error::job(
-            "the job has no [sink], so it can only be audited",
-            "Use `kreplay reconcile`, or add a sink.",
-        )),
-    }
+pub(crate) fn build(
+    job: &Job,
+    cluster: &Cluster,
+    books: &Arc<Books>,
+    sample: Option<Vec<u8>>,
+) -> Result<Arc<dyn Sink>> {
+    let no_sink =
+        || Error::job("the job has no [sink], so it can only be audited", "Use `kreplay reconcile`, or add a sink.");
+    Ok(match &job.sink.as_ref().ok_or_else(no_sink)?.kind {
+        SinkKind::Sql(effect) => Arc::new(sql::SqlSink::new(job, effect, books, sample)?),
+        SinkKind::File(spec) => Arc::new(file::FileSink::new(job, spec)),
+        SinkKind::Http(spec) => Arc::new(http::HttpSink::new(spec)?),
+        SinkKind::Kafka(spec) => Arc::new(kafka::KafkaSink::new(job, spec, cluster)?),
+        SinkKind::Command(spec) => Arc::new(command::CommandSink::new(spec)),
+        SinkKind::Custom(custom) => (custom.make)()?,
+    })
 }

@@ -1,10 +1,11 @@
 //! What became of each record of a run. Outcomes, set-aside records and the checkpoint are written together.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use super::{State, to_json};
 use crate::error::{Error, Result};
-use crate::record::{Cell, Kind, OffsetSet, Position, Row, number};
+use crate::record::{Cell, Chunk, Item, Kind, OffsetSet, Position, Row, number};
 use crate::sql::Sql;
 
 /// Beyond so many, findings go without the record's own reason; the state database still has it.
@@ -41,11 +42,17 @@ impl Settled {
 
 #[derive(Debug, Clone)]
 pub(crate) struct SetAside {
-    pub at: Position,
+    pub chunk: Arc<Chunk>,
+    pub index: usize,
     pub outcome: Settled,
     pub reason: String,
     pub lane: Option<u64>,
-    pub envelope: String,
+}
+
+impl SetAside {
+    pub fn item(&self) -> Item<'_> {
+        self.chunk.item(self.index)
+    }
 }
 
 /// What has happened since the last write.
@@ -58,6 +65,11 @@ pub(crate) struct News {
 }
 
 impl News {
+    /// Leaves the failed records unsettled, and so the checkpoint where it was.
+    pub fn forget_failures(&mut self) {
+        (self.settled[Settled::Failed as usize], self.checkpoint) = (OffsetSet::default(), None);
+        self.set_aside.retain(|record| record.outcome != Settled::Failed);
+    }
     pub fn is_empty(&self) -> bool {
         self.checkpoint.is_none() && self.settled.iter().all(OffsetSet::is_empty)
     }
@@ -67,6 +79,8 @@ impl News {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Journal {
     settled: [OffsetSet; 7],
+    /// What `retry` has taken out of the other sets.
+    pub reopened: OffsetSet,
     pub checkpoint: Vec<i64>,
     pub sink_mark: Option<String>,
     pub reasons: HashMap<Position, String>,
@@ -85,6 +99,13 @@ impl Journal {
         all
     }
 
+    /// As if nothing else had happened.
+    pub fn only(&self, outcome: Settled) -> Self {
+        let mut journal = Self::default();
+        journal.settled[outcome as usize] = self.of(outcome).clone();
+        journal
+    }
+
     pub fn outcome(&self, at: Position) -> Option<Settled> {
         Settled::ALL.into_iter().find(|outcome| self.of(*outcome).contains(at))
     }
@@ -99,10 +120,13 @@ impl Journal {
     }
 }
 
-fn insert_sets(sql: &mut Sql, run: &str, sets: &[OffsetSet; 7]) -> Result<()> {
-    for (outcome, set) in Settled::ALL.iter().zip(sets).filter(|(_, set)| !set.is_empty()) {
+const REOPENED: &str = "reopened";
+
+fn insert_sets(sql: &mut Sql, run: &str, settled: &[OffsetSet; 7], reopened: &OffsetSet) -> Result<()> {
+    let sets = Settled::ALL.map(Settled::name).into_iter().zip(settled).chain([(REOPENED, reopened)]);
+    for (outcome, set) in sets.filter(|(_, set)| !set.is_empty()) {
         let bytes = set.to_bytes().map_err(Error::internal)?;
-        let row = [Cell::text(run), Cell::text(outcome.name()), Cell::new(Kind::Bytes, &bytes)];
+        let row = [Cell::text(run), Cell::text(outcome), Cell::new(Kind::Bytes, &bytes)];
         sql.with("INSERT INTO kreplay_journal (run, outcome, offsets) VALUES (?, ?, ?);", &row);
     }
     Ok(())
@@ -123,9 +147,13 @@ impl State {
             (Journal { checkpoint, sink_mark: Some(mark).filter(|mark| !mark.is_empty()), ..Journal::default() }, true);
 
         let mut add_set = |row: Row<'_>| {
-            let outcome = Settled::ALL.into_iter().find(|outcome| outcome.name().as_bytes() == row.cell(0).bytes);
-            is_whole &= outcome
-                .is_some_and(|outcome| journal.settled[outcome as usize].add_bytes(row.cell(1).bytes, slots).is_ok());
+            let mut sets = Settled::ALL
+                .map(Settled::name)
+                .into_iter()
+                .zip(&mut journal.settled)
+                .chain([(REOPENED, &mut journal.reopened)]);
+            let set = sets.find(|(outcome, _)| outcome.as_bytes() == row.cell(0).bytes);
+            is_whole &= set.is_some_and(|(_, set)| set.add_bytes(row.cell(1).bytes, slots).is_ok());
         };
         self.session
             .each("SELECT outcome, offsets FROM kreplay_journal WHERE run = ?", &run, &mut add_set)
@@ -149,8 +177,9 @@ impl State {
     /// Writes the news, and only then adds it to the journal.
     pub async fn append(&mut self, run: &str, news: News, journal: &mut Journal) -> Result<()> {
         let mut sql = self.session.sql();
-        insert_sets(&mut sql, run, &news.settled)?;
-        for SetAside { at, outcome, reason, lane, envelope } in &news.set_aside {
+        insert_sets(&mut sql, run, &news.settled, &OffsetSet::default())?;
+        for record @ SetAside { outcome, reason, lane, .. } in &news.set_aside {
+            let (at, envelope) = (record.item().position(), &record.item().record().envelope());
             let lane = lane.map_or("NULL".into(), |lane| lane.cast_signed().to_string());
             sql.push(
                 "INSERT INTO kreplay_set_aside (slot, record_offset, lane, run, outcome, reason, envelope) VALUES ",
@@ -165,7 +194,9 @@ impl State {
         self.write(sql).await?;
 
         journal.settled.iter_mut().zip(&news.settled).for_each(|(all, new)| all.add(new));
-        news.set_aside.into_iter().for_each(|record| journal.note(record.at, record.reason, record.lane));
+        news.set_aside
+            .into_iter()
+            .for_each(|record| journal.note(record.item().position(), record.reason, record.lane));
         journal.checkpoint = news.checkpoint.unwrap_or_else(|| std::mem::take(&mut journal.checkpoint));
         journal.sink_mark = news.sink_mark.or(journal.sink_mark.take());
         Ok(())
@@ -173,9 +204,35 @@ impl State {
 
     /// Replaces a run's many small rows with one for each outcome.
     pub async fn compact(&mut self, run: &str, journal: &Journal) -> Result<()> {
-        let mut sql = self.session.sql();
+        self.rewrite(self.session.sql(), run, journal).await
+    }
+
+    /// Makes these records unsettled again, and moves the checkpoint back before them.
+    pub async fn reopen(&mut self, run: &str, records: &OffsetSet, journal: &Journal) -> Result<Journal> {
+        let (mut journal, mut sql) = (journal.clone(), self.session.sql());
+        let set_aside = journal.union(&[Settled::Failed, Settled::InDoubt]).within(records);
+        for Position { slot, offset } in set_aside.iter() {
+            sql.with(
+                &format!("DELETE FROM kreplay_set_aside WHERE run = ? AND slot = {slot} AND record_offset = {offset};"),
+                &[Cell::text(run)],
+            );
+        }
+        journal.settled.iter_mut().for_each(|set| *set = set.without(records));
+        journal.reopened.add(records);
+        for (slot, checkpoint) in journal.checkpoint.iter_mut().enumerate() {
+            *checkpoint = records.span(slot).map_or(*checkpoint, |span| span.start.min(*checkpoint));
+        }
+        sql.with(
+            "UPDATE kreplay_runs SET checkpoint = ? WHERE id = ?;",
+            &[Cell::text(&to_json(&journal.checkpoint)?), Cell::text(run)],
+        );
+        self.rewrite(sql, run, &journal).await?;
+        self.journal(run).await
+    }
+
+    async fn rewrite(&mut self, mut sql: Sql, run: &str, journal: &Journal) -> Result<()> {
         sql.with("DELETE FROM kreplay_journal WHERE run = ?;", &[Cell::text(run)]);
-        insert_sets(&mut sql, run, &journal.settled)?;
+        insert_sets(&mut sql, run, &journal.settled, &journal.reopened)?;
         self.write(sql).await
     }
 }

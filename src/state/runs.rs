@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{State, to_json};
+use super::{Journal, State, to_json};
 use crate::error::Result;
 use crate::job::Fingerprint;
 use crate::plan::Plan;
@@ -61,6 +61,8 @@ pub(crate) struct Frozen {
     pub most_seen: u64,
     pub note: Option<String>,
     pub was_killed: bool,
+    /// Every record of the window has been settled once.
+    pub reached_the_end: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -114,6 +116,11 @@ impl State {
             Ok(StoredRun { id, group, status: self.status(&status)?, frozen: self.parse(&frozen)? })
         };
         rows.into_iter().next().map(run).transpose()
+    }
+
+    pub async fn last_run_with_journal(&mut self, identity: &Identity) -> Result<Option<(StoredRun, Journal)>> {
+        let Some(run) = self.last_run(identity).await? else { return Ok(None) };
+        self.journal(&run.id).await.map(|journal| Some((run, journal)))
     }
 
     /// The names of the groups that this job has used on this cluster.

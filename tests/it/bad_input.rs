@@ -2,11 +2,6 @@
 
 use crate::support::*;
 
-/// A loopback port that nothing listens on.
-fn closed_port() -> String {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
-}
-
 #[test]
 fn a_bad_job_is_refused_at_its_line() {
     let case = Case::new(Engine::Sqlite, 1);

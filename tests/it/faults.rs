@@ -5,7 +5,7 @@ use crate::support::*;
 fn behind_proxy(engine: Engine, payments: usize) -> (Case, Proxy) {
     let mut case = Case::new(engine, 1);
     case.topic.write((0..payments).map(payment));
-    let proxy = Proxy::to_database(case.db.address());
+    let proxy = Proxy::to(case.db.address());
     let url = case.db.url.replace(case.db.address(), &proxy.address);
     case.with_balances().set(&format!("idempotency.url = '{url}'\nlimit.batch = 10"));
     (case, proxy)

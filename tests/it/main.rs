@@ -4,12 +4,17 @@
 pub mod support;
 
 mod bad_input;
+mod checks;
 mod claims;
+mod command_sink;
 mod commands;
+mod compliance;
 mod examples;
 mod faults;
 mod file_sink;
+mod http_sink;
 mod incident;
+mod kafka_sink;
 mod limits;
 mod pace;
 mod resume;

@@ -55,7 +55,7 @@ impl Drop for Over<'_> {
 impl<'a> Round<'a> {
     pub fn new(stack: &'a Stack, workload: &'a Workload, engine: Engine, random: &mut fastrand::Rng) -> Self {
         let mut case = workload.case(engine);
-        let proxy = Proxy::to_database(case.db.address());
+        let proxy = Proxy::to(case.db.address());
         let (url, concurrency) = (case.db.url.replace(case.db.address(), &proxy.address), random.u8(1..=2));
         case.set(&format!("idempotency.url = '{url}'\nlimit = {{ rate = 2000, concurrency = {concurrency}, batch = 20, lookup_duty = 1.0 }}"));
         Self { stack, workload, case, proxy, random: random.fork() }

@@ -24,14 +24,20 @@ pub struct SqlSink {
 
 impl SqlSink {
     pub fn new(job: &Job, effect: &Effect, books: &Arc<Books>, sample: Option<Vec<u8>>) -> Result<Self> {
-        let script = Script::new(job, books)?;
-        let base = Preferences { atomic: true, idempotent: true, ..Preferences::default() };
+        let script = Script::new(job, books);
+        let base = Preferences { atomic: true, idempotent: true, deadline: None, ..Preferences::default() };
         let preferences = match (effect, script.claims()?.url.engine) {
             // Side by side, transactions that update shared rows would mostly deadlock.
-            (Effect::Statements(_, order), _) => Preferences { batch: 500, order: *order, ..base },
+            (Effect::Statements(_), _) => Preferences { batch: job.limit.batch.unwrap_or(500), ..base },
             (Effect::Table(_), engine) => {
                 let concurrency = if engine == Engine::Sqlite { 1 } else { 3 };
-                Preferences { batch: 5_000, concurrency, order: Order::None, sorted: true, ..base }
+                Preferences {
+                    batch: job.limit.batch.unwrap_or(5_000),
+                    concurrency,
+                    order: Order::None,
+                    sorted: true,
+                    ..base
+                }
             }
         };
         Ok(Self { script, preferences, sample, idle: Mutex::default() })

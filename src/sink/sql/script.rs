@@ -44,16 +44,16 @@ pub struct Script {
 }
 
 impl Script {
-    pub fn new(job: &Job, books: &Arc<Books>) -> Result<Self> {
+    pub fn new(job: &Job, books: &Arc<Books>) -> Self {
         let spec = job.idempotency.as_ref();
         let keys = books.claims.iter().flat_map(|claims| claims.fixed.0.iter().chain(&claims.key));
-        Ok(Self {
+        Self {
             books: books.clone(),
             claim_columns: keys.chain(&books.claim_columns).cloned().collect(),
             statements: job.sink.iter().flat_map(|sink| sink.statement_list()).cloned().collect(),
             done: spec.and_then(|spec| spec.done.clone()),
             reclaim: spec.and_then(|spec| spec.reclaim.clone()),
-        })
+        }
     }
 
     pub fn claims(&self) -> Result<&KeyedTable> {

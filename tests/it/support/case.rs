@@ -6,16 +6,11 @@ use std::process::{Child, Command, Stdio};
 use serde_json::Value;
 use toml::Table;
 
-use super::{BASE, Database, Engine, Topic, brokers, eventually, ledger_row, unique};
+use super::{BASE, Database, Engine, Topic, brokers, eventually, unique};
 
 pub const LEDGER: &str = "CREATE TABLE pay_idempotency (trade_no VARCHAR(32) PRIMARY KEY);
     CREATE TABLE ledger (trade_no VARCHAR(32) NOT NULL, account BIGINT NOT NULL, amount DECIMAL(18,2));
     CREATE INDEX ledger_trade_no ON ledger (trade_no);";
-
-/// `KREPLAY` names another build to test.
-fn binary() -> String {
-    std::env::var("KREPLAY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_kreplay").into())
-}
 
 /// A topic, a database, a state database and a job, all the test's own.
 pub struct Case {
@@ -23,6 +18,7 @@ pub struct Case {
     pub topic: Topic,
     pub db: Database,
     job: Table,
+    binary: PathBuf,
     folder: tempfile::TempDir,
 }
 
@@ -56,7 +52,9 @@ impl Case {
             BASE + 200,
             db.url
         );
-        let mut case = Self { name, topic, db, job: job.parse().unwrap(), folder };
+        // `KREPLAY` names another build to test.
+        let binary = std::env::var("KREPLAY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_kreplay").into()).into();
+        let mut case = Self { name, topic, db, binary, job: job.parse().unwrap(), folder };
         case.set("");
         case
     }
@@ -67,6 +65,15 @@ impl Case {
         case.unset(&["idempotency", "reconcile", "sink"])
             .set("sink = { type = 'file', path = 'out', format = 'value' }");
         case
+    }
+
+    /// Another sink, keyed by trade, with no table.
+    pub fn with_sink(&mut self, keys: &str) -> &mut Self {
+        self.unset(&["sink", "reconcile", "idempotency.table", "idempotency.url"]).set(&format!("sink = {{ {keys} }}"))
+    }
+
+    pub fn use_example(&mut self, name: &str) {
+        self.binary = PathBuf::from(env!("CARGO_BIN_EXE_kreplay")).with_file_name("examples").join(name);
     }
 
     /// Sets keys of the job's tables, as in `limit.rate = 5`.
@@ -119,16 +126,7 @@ impl Case {
 
     /// As the live consumer would.
     pub fn book(&self, payments: impl IntoIterator<Item = usize>) {
-        let (mut claims, mut rows) = (Vec::new(), Vec::new());
-        for n in payments {
-            claims.push(format!("('T{n:05}')"));
-            rows.push(format!("('{})", ledger_row(n).replacen('|', "',", 1).replace('|', ",")));
-        }
-        self.db.execute(&format!(
-            "INSERT INTO pay_idempotency (trade_no) VALUES {}; INSERT INTO ledger VALUES {}",
-            claims.join(","),
-            rows.join(",")
-        ));
+        self.db.execute(&super::booking(payments));
     }
 
     pub fn ledger(&self) -> Vec<String> {
@@ -159,7 +157,7 @@ impl Case {
     /// kreplay in the case's directory, after a shell has run `setup`, such as a `ulimit`.
     pub fn command(&self, setup: &str, args: &[&str]) -> Command {
         let mut command = Command::new("bash");
-        command.arg("-c").arg(format!("{setup}\nexec \"$0\" \"$@\"")).arg(binary()).args(args);
+        command.arg("-c").arg(format!("{setup}\nexec \"$0\" \"$@\"")).arg(&self.binary).args(args);
         command
             .current_dir(self.folder.path())
             .env("KREPLAY_STATE", "sqlite://state.db")

@@ -23,7 +23,7 @@ fn admin() -> AdminClient<DefaultClientContext> {
     config().create().unwrap()
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Message {
     pub partition: i32,
     pub millis: i64,

@@ -4,6 +4,7 @@ mod case;
 mod database;
 mod kafka;
 mod proxy;
+mod service;
 
 use std::collections::HashMap;
 use std::sync::{LazyLock, OnceLock};
@@ -13,6 +14,7 @@ pub use case::{Case, LEDGER, Outcome, Process};
 pub use database::{Database, Engine};
 pub use kafka::{Message, Topic, brokers};
 pub use proxy::Proxy;
+pub use service::{Request, Service};
 
 /// Tests give times as milliseconds from here, 2023-05-12T06:00:00Z. The usual window is 100 to 200.
 pub const BASE: i64 = 1_683_871_200_000;
@@ -70,4 +72,20 @@ pub fn ledger_row(n: usize) -> String {
 
 pub fn ledger_rows(numbers: impl IntoIterator<Item = usize>) -> Vec<String> {
     numbers.into_iter().map(ledger_row).collect()
+}
+
+/// The SQL by which the live consumer would book these payments.
+pub fn booking(payments: impl IntoIterator<Item = usize>) -> String {
+    let pair = |n: usize| (format!("('T{n:05}')"), format!("('T{n:05}', {}, {n}.25)", n % 10));
+    let (claims, rows): (Vec<_>, Vec<_>) = payments.into_iter().map(pair).unzip();
+    format!(
+        "INSERT INTO pay_idempotency (trade_no) VALUES {}; INSERT INTO ledger VALUES {}",
+        claims.join(","),
+        rows.join(",")
+    )
+}
+
+/// A loopback address that nothing listens on.
+pub fn closed_port() -> String {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
 }

@@ -18,6 +18,7 @@ struct Shared {
     holds_commit: AtomicBool,
     commits_held: AtomicUsize,
     is_frozen: AtomicBool,
+    holds_answers: AtomicBool,
     is_down: AtomicBool,
     sockets: Mutex<Vec<TcpStream>>,
 }
@@ -27,7 +28,7 @@ fn contains(bytes: &[u8], word: &[u8]) -> bool {
 }
 
 impl Proxy {
-    pub fn to_database(server: &str) -> Self {
+    pub fn to(server: &str) -> Self {
         Self::start(server, false)
     }
 
@@ -50,9 +51,10 @@ impl Proxy {
                 let copy =
                     |socket: &TcpStream| socket.try_clone().inspect(|socket| _ = socket.set_nodelay(true)).unwrap();
                 shared.sockets.lock().unwrap().extend([copy(&client), copy(&upstream)]);
-                for (from, to, rename) in [(copy(&client), copy(&upstream), None), (upstream, client, rename.clone())] {
+                for (from, to, is_answer) in [(copy(&client), copy(&upstream), false), (upstream, client, true)] {
+                    let rename = rename.clone().filter(|_| is_answer);
                     let shared = shared.clone();
-                    std::thread::spawn(move || shared.forward(from, to, rename));
+                    std::thread::spawn(move || shared.forward(from, to, is_answer, rename));
                 }
             }
         });
@@ -79,6 +81,11 @@ impl Proxy {
         self.shared.is_frozen.store(is_frozen, SeqCst);
     }
 
+    /// Requests still reach the server.
+    pub fn hold_answers(&self, holds: bool) {
+        self.shared.holds_answers.store(holds, SeqCst);
+    }
+
     pub fn cut_all(&self) {
         self.shared.sockets.lock().unwrap().drain(..).for_each(|socket| _ = socket.shutdown(Shutdown::Both));
     }
@@ -90,14 +97,17 @@ impl Proxy {
 }
 
 impl Shared {
-    fn forward(&self, mut from: TcpStream, mut to: TcpStream, rename: Option<(Vec<u8>, Vec<u8>)>) {
+    fn forward(&self, mut from: TcpStream, mut to: TcpStream, is_answer: bool, rename: Option<(Vec<u8>, Vec<u8>)>) {
         let mut buffer = vec![0; 64 << 10];
         while let Ok(length @ 1..) = from.read(&mut buffer) {
             let bytes = &mut buffer[..length];
             // A look-up's COMMIT ends a long message; that of a write comes alone.
-            let is_commit = length < 100 && contains(bytes, b"COMMIT") && !contains(bytes, b"COMMIT\0Z");
+            let is_commit = length < 100 && contains(bytes, b"COMMIT") && !is_answer;
             self.commits_held.fetch_add(usize::from(is_commit && self.holds_commit.load(SeqCst)), SeqCst);
-            while self.is_frozen.load(SeqCst) || is_commit && self.holds_commit.load(SeqCst) {
+            while self.is_frozen.load(SeqCst)
+                || is_answer && self.holds_answers.load(SeqCst)
+                || is_commit && self.holds_commit.load(SeqCst)
+            {
                 std::thread::sleep(Duration::from_millis(10));
             }
             if let Some((old, new)) = &rename {

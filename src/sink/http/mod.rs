@@ -1,0 +1,180 @@
+//! A request for each record, or for each batch.
+
+mod status;
+
+use std::error::Error as _;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
+use reqwest::header::{HeaderName, RETRY_AFTER};
+use reqwest::{Client, Response, redirect};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::{Answer, Outcome, Preferences, Sink};
+use crate::error::{Error, ErrorKind, Result};
+use crate::job::HttpSpec;
+use crate::record::{Batch, envelope};
+use crate::words;
+
+const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+/// With everything beyond ASCII. `%` is among them so that two keys never become one.
+const UNSAFE_IN_A_HEADER: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
+/// More of an answer is not worth reading to keep its connection.
+const MOST_BODY_BYTES: usize = 64 << 10;
+
+pub struct HttpSink {
+    spec: HttpSpec,
+    client: Client,
+    /// The service has settled some record, so the URL and method are right.
+    has_worked: AtomicBool,
+}
+
+impl HttpSink {
+    pub fn new(spec: &HttpSpec) -> Result<Self> {
+        let mut client = Client::builder()
+            .user_agent(concat!("kreplay/", env!("CARGO_PKG_VERSION")))
+            .default_headers(spec.headers.clone())
+            .redirect(redirect::Policy::none())
+            .retry(reqwest::retry::never())
+            .timeout(spec.timeout)
+            // Shorter, so that a request that was never sent is known to be so.
+            .connect_timeout((spec.timeout / 2).min(Duration::from_secs(5)))
+            // Below any server's own limit: a request on a connection that is just closing would be in doubt.
+            .pool_idle_timeout(Duration::from_secs(1));
+        if spec.url.host_str().is_some_and(|host| matches!(host, "localhost" | "[::1]") || host.starts_with("127.")) {
+            client = client.no_proxy();
+        }
+        if spec.url.scheme() == "http" {
+            // No certificate is needed, so a machine without any is fine.
+            client = client.tls_certs_only([]);
+        }
+        let unusable = |error| {
+            Error::new(
+                ErrorKind::Sink,
+                format!("cannot start an HTTP client: {}", cause(error)),
+                "Check this machine's CA certificates.",
+            )
+        };
+        Ok(Self { spec: spec.clone(), client: client.build().map_err(unusable)?, has_worked: AtomicBool::new(false) })
+    }
+
+    /// Fails if a value cannot stand in a JSON array.
+    fn body(&self, batch: &Batch) -> Result<Vec<u8>, serde_json::Error> {
+        let (mut body, is_array) = (Vec::new(), self.spec.batch > 1);
+        for record in batch.items().map(|item| item.record()) {
+            body.extend(is_array.then_some(if body.is_empty() { b'[' } else { b',' }));
+            match record.value {
+                _ if self.spec.sends_envelope => envelope::write(&record, &mut body),
+                value if is_array => body.extend(
+                    serde_json::from_slice::<&serde_json::value::RawValue>(value.unwrap_or(b"null"))?.get().bytes(),
+                ),
+                value => body.extend_from_slice(value.unwrap_or_default()),
+            }
+        }
+        body.extend(is_array.then_some(b']'));
+        Ok(body)
+    }
+
+    fn key(batch: &Batch) -> String {
+        match batch.items().next() {
+            Some(only) if batch.len() == 1 => percent_encode(only.key().as_bytes(), UNSAFE_IN_A_HEADER).to_string(),
+            _ => {
+                let mut hash = Xxh3::new();
+                batch.items().for_each(|item| hash.update(item.selected().claim_key.as_bytes()));
+                format!("batch-{:032x}", hash.digest128())
+            }
+        }
+    }
+
+    /// A service may echo what it was sent, credentials included.
+    fn excerpt(&self, body: &[u8]) -> String {
+        let url = &self.spec.url;
+        let headers =
+            self.spec.headers.values().filter(|value| value.is_sensitive()).filter_map(|value| value.to_str().ok());
+        let query = url.query().into_iter().flat_map(|query| query.split(['&', '=']));
+        let secrets = headers
+            .flat_map(str::split_whitespace)
+            .chain(url.password())
+            .chain(query)
+            .filter(|secret| secret.len() >= 6);
+        words::clipped(
+            secrets.fold(String::from_utf8_lossy(body).into_owned(), |text, secret| text.replace(secret, "***")).trim(),
+            300,
+        )
+    }
+}
+
+/// The innermost cause, which names no URL.
+fn cause(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    std::iter::successors(error.source(), |cause| (*cause).source())
+        .last()
+        .map_or_else(|| error.to_string(), ToString::to_string)
+}
+
+/// The status has said what happened, so a body that breaks off changes nothing.
+async fn start_of_body(mut response: Response) -> Vec<u8> {
+    let mut body = Vec::new();
+    while body.len() < MOST_BODY_BYTES
+        && let Ok(Some(piece)) = response.chunk().await
+    {
+        body.extend_from_slice(&piece);
+    }
+    body
+}
+
+#[async_trait]
+impl Sink for HttpSink {
+    fn preferences(&self) -> Preferences {
+        Preferences {
+            batch: self.spec.batch,
+            concurrency: 16,
+            idempotent: self.spec.idempotent,
+            deadline: None,
+            ..Preferences::default()
+        }
+    }
+
+    async fn deliver(&self, batch: &Batch) -> Result<Answer> {
+        let spec = &self.spec;
+        let body = match self.body(batch) {
+            Ok(body) => body,
+            Err(error) => return Ok(Answer::Split(format!("the value is not JSON: {error}"))),
+        };
+        let request = self
+            .client
+            .request(spec.method.clone(), spec.url.clone())
+            .header(IDEMPOTENCY_KEY, Self::key(batch))
+            .body(body);
+        let response = match request.send().await {
+            Ok(response) => response,
+            Err(error) if error.is_connect() => {
+                return Ok(Answer::Unavailable {
+                    reason: format!("cannot connect for {spec}: {}", cause(error)),
+                    wait: None,
+                });
+            }
+            Err(error) if error.is_timeout() => {
+                return Ok(Answer::All(Outcome::Unknown(format!(
+                    "{spec} gave no answer in {}",
+                    words::duration(spec.timeout)
+                ))));
+            }
+            Err(error) => return Ok(Answer::All(Outcome::Unknown(format!("{spec} broke off: {}", cause(error))))),
+        };
+        let wait = response
+            .headers()
+            .get(RETRY_AFTER)
+            .and_then(|value| status::retry_after(value.to_str().ok()?, jiff::Timestamp::now()));
+        let (status, body) = (response.status(), start_of_body(response).await);
+        let reply =
+            status::Reply { status, wait, records: batch.len(), has_worked: self.has_worked.load(Ordering::Relaxed) };
+        let answer = reply.classify(spec, || self.excerpt(&body))?;
+        if matches!(answer, Answer::All(Outcome::Applied | Outcome::AlreadyApplied | Outcome::Declined(_))) {
+            self.has_worked.store(true, Ordering::Relaxed);
+        }
+        Ok(answer)
+    }
+}

@@ -1,0 +1,164 @@
+//! Another topic; or, for dead letters, the topic that each record names.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use async_trait::async_trait;
+
+use super::{Answer, Order, Outcome, Preferences, Sink};
+use crate::error::{Error, ErrorKind, Result};
+use crate::job::{Job, KafkaSpec, Target, is_topic_name};
+use crate::kafka::{Cluster, Outgoing, Publisher};
+use crate::record::{Batch, Item, Kind};
+use crate::words;
+
+pub struct KafkaSink(Arc<Shared>);
+
+struct Shared {
+    spec: KafkaSpec,
+    publisher: Publisher,
+    batch: usize,
+    source_cluster: String,
+    last_source_partition: i32,
+    /// For each topic named so far, its partitions or why it is no target.
+    topics: Mutex<HashMap<String, Result<i32, String>>>,
+    has_worked: AtomicBool,
+}
+
+const REMEDY: &str = "Create the topic, or correct the sink. kreplay never creates one, and writes to its own source only with allow_source_topic = true.";
+
+impl KafkaSink {
+    pub fn new(job: &Job, spec: &KafkaSpec, source: &Cluster) -> Result<Self> {
+        Ok(Self(Arc::new(Shared {
+            spec: spec.clone(),
+            publisher: Publisher::new(&spec.cluster, &job.name)?,
+            batch: job.limit.batch.unwrap_or(50_000),
+            source_cluster: source.id.clone(),
+            last_source_partition: job
+                .source
+                .partitions
+                .as_ref()
+                .unwrap_or(&source.partitions)
+                .last()
+                .copied()
+                .unwrap_or(0),
+            topics: Mutex::default(),
+            has_worked: AtomicBool::new(false),
+        })))
+    }
+}
+
+impl Shared {
+    fn describe(&self, topic: &str) -> Result<Result<i32, String>> {
+        let partitions = if is_topic_name(topic) { self.publisher.partition_count(topic)? } else { None };
+        let is_source = || {
+            topic == self.spec.cluster.topic && self.publisher.cluster_id().is_none_or(|id| id == self.source_cluster)
+        };
+        Ok(match partitions {
+            None => {
+                Err(format!("topic {} does not exist at {}", words::clipped(topic, 250), self.spec.cluster.brokers))
+            }
+            Some(_) if !self.spec.allow_source_topic && is_source() => {
+                Err(format!("topic {topic} is the source, whose consumers would all get the records again"))
+            }
+            Some(partitions) => Ok(partitions),
+        })
+    }
+
+    fn too_few_partitions(&self, topic: &str, partitions: i32, needed: i32) -> Option<String> {
+        (self.spec.same_partition && needed >= partitions)
+            .then(|| format!("topic {topic} has no partition {needed}, which partitioning = \"same\" needs"))
+    }
+
+    /// Where a record goes, or why it can go nowhere.
+    fn route<'a>(
+        &'a self,
+        item: Item<'a>,
+        topics: &mut HashMap<String, Result<i32, String>>,
+    ) -> Result<Result<Outgoing<'a>, String>> {
+        let (record, named) = (item.record(), item.selected().effect.cell(0));
+        let topic = match &self.spec.target {
+            Target::Topic(topic) => topic,
+            Target::From(selector) if named.kind == Kind::Null => {
+                return Ok(Err(format!("{selector} is absent or null")));
+            }
+            Target::From(_) => str::from_utf8(named.bytes).unwrap_or("(not UTF-8)"),
+        };
+        let described = match topics.get(topic) {
+            Some(described) => described.clone(),
+            None => topics.entry(topic.to_owned()).insert_entry(self.describe(topic)?).get().clone(),
+        };
+        let routed = described
+            .and_then(|partitions| self.too_few_partitions(topic, partitions, record.partition).map_or(Ok(()), Err));
+        let partition = self.spec.same_partition.then_some(record.partition);
+        Ok(routed.map(|()| Outgoing {
+            record,
+            topic,
+            partition,
+            keep_timestamp: self.spec.keep_timestamp,
+            reason: None,
+        }))
+    }
+
+    fn deliver(&self, batch: &Batch) -> Result<Answer> {
+        let mut topics = self.topics.lock().unwrap_or_else(PoisonError::into_inner);
+        let (mut outcomes, mut outgoing) = (vec![Outcome::Applied; batch.len()], Vec::with_capacity(batch.len()));
+        for (number, item) in batch.items().enumerate() {
+            match self.route(item, &mut topics)? {
+                Ok(routed) => outgoing.push((number, routed)),
+                Err(reason) => outcomes[number] = Outcome::Rejected(reason),
+            }
+        }
+        // Where the only topic ever named is no target, the job is wrong rather than the records.
+        if let ([Err(reason)], true) = (
+            &topics.values().take(2).collect::<Vec<_>>()[..],
+            outgoing.is_empty() && !self.has_worked.load(Ordering::Relaxed),
+        ) {
+            return Err(Error::new(ErrorKind::Sink, reason.clone(), REMEDY));
+        }
+        let refusals = self.publisher.publish(outgoing.into_iter());
+        for refusal in &refusals {
+            let is_unknown = refusal.may_be_written && !refusal.blames_a_record();
+            outcomes[refusal.number] = if is_unknown {
+                Outcome::Unknown(format!("the brokers did not acknowledge it: {}", refusal.code))
+            } else {
+                Outcome::Again
+            };
+        }
+        self.has_worked.fetch_or(outcomes.contains(&Outcome::Applied), Ordering::Relaxed);
+        match refusals.first().filter(|_| outcomes.iter().all(|outcome| *outcome == Outcome::Again)) {
+            None => Ok(Answer::Each(outcomes)),
+            Some(refusal) if refusal.blames_a_record() => Ok(Answer::Split(refusal.code.to_string())),
+            // The client has done the retrying.
+            Some(refusal) => Err(self.publisher.failure("write", refusal.code)),
+        }
+    }
+}
+
+#[async_trait]
+impl Sink for KafkaSink {
+    /// One batch at a time keeps each partition in order.
+    fn preferences(&self) -> Preferences {
+        Preferences { batch: self.0.batch, order: Order::None, deadline: None, ..Preferences::default() }
+    }
+
+    async fn check(&self, _: bool) -> Result<()> {
+        let shared = self.0.clone();
+        let check = move || {
+            let Target::Topic(topic) = &shared.spec.target else {
+                return shared.publisher.partition_count(&shared.spec.cluster.topic).map(drop);
+            };
+            let partitions = shared.describe(topic)?.map_err(|reason| Error::refused(reason, REMEDY))?;
+            let too_few = shared.too_few_partitions(topic, partitions, shared.last_source_partition);
+            too_few
+                .map_or(Ok(()), |reason| Err(Error::refused(reason, "Add partitions, or set partitioning = \"key\".")))
+        };
+        tokio::task::spawn_blocking(check).await?
+    }
+
+    async fn deliver(&self, batch: &Batch) -> Result<Answer> {
+        let (shared, batch) = (self.0.clone(), batch.clone());
+        tokio::task::spawn_blocking(move || shared.deliver(&batch)).await?
+    }
+}
