@@ -151,7 +151,7 @@ impl Lookup {
         let Some(table) = table else { return Ok(Partial::default()) };
         let (mut keys, mut numbers) = (Vec::new(), Vec::new());
         for key in asked {
-            let is_asked = key != Row::default();
+            let is_asked = !key.is_empty();
             numbers.push(is_asked.then_some(keys.len() as u32));
             keys.extend(is_asked.then_some(key));
         }

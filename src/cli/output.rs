@@ -47,7 +47,7 @@ impl Output {
         if self.json_logs {
             tracing::info!(report = serde_json::to_string(report).unwrap_or_default(), "{}", report.command);
         } else {
-            _ = writeln!(io::stderr(), "{report}");
+            _ = io::stderr().write_all(format!("{report}\n").as_bytes());
         }
     }
 

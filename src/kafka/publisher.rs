@@ -1,7 +1,5 @@
 //! Writes records to topics, and waits for the brokers' word on each.
 
-use std::collections::HashMap;
-use std::ffi::CString;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -84,13 +82,12 @@ impl ProducerContext for Receipts {
 pub(crate) struct Publisher {
     producer: Handle<BaseProducer<Receipts>>,
     brokers: String,
-    job: String,
-    /// Also keeps two calls of [`Self::publish`] apart.
-    names: Mutex<HashMap<String, CString>>,
+    /// A refusal is known only by its number, so calls of [`Self::publish`] must not mix.
+    turn: Mutex<()>,
 }
 
 impl Publisher {
-    pub fn new(cluster: &Source, job: &str) -> Result<Self> {
+    pub fn new(cluster: &Source) -> Result<Self> {
         let tuning = [
             ("partitioner", "murmur2_random".into()),
             ("compression.type", "lz4".into()),
@@ -102,12 +99,7 @@ impl Publisher {
         ];
         let mut config = client::config(cluster, &tuning);
         config.set("enable.idempotence", "true").set("delivery.report.only.error", "true");
-        Ok(Self {
-            producer: client::create(&config)?,
-            brokers: cluster.brokers.clone(),
-            job: job.to_owned(),
-            names: Mutex::default(),
-        })
+        Ok(Self { producer: client::create(&config)?, brokers: cluster.brokers.clone(), turn: Mutex::default() })
     }
 
     pub fn failure(&self, action: &str, cause: impl std::fmt::Display) -> Error {
@@ -141,26 +133,22 @@ impl Publisher {
 
     /// Blocks until every record is acknowledged or given up, and returns those that were given up.
     pub fn publish<'a>(&self, records: impl Iterator<Item = (usize, Outgoing<'a>)>) -> Vec<Refusal> {
-        let (mut names, mut refusals, mut id) =
-            (self.names.lock().unwrap_or_else(PoisonError::into_inner), Vec::new(), Vec::new());
+        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let (mut sending, mut refusals, mut id) = (raw::Sending::new(&self.producer), Vec::new(), Vec::new());
+        let now = jiff::Timestamp::now().as_millisecond();
         for (number, outgoing) in records {
-            if !names.contains_key(outgoing.topic) {
-                names.insert(outgoing.topic.to_owned(), CString::new(outgoing.topic).unwrap_or_default());
-            }
             id.clear();
             outgoing.record.write_id(&mut id);
-            let provenance = [("kreplay-source", &id[..]), ("kreplay-job", self.job.as_bytes())];
-            let added =
-                provenance.into_iter().chain(outgoing.reason.map(|reason| ("kreplay-reason", reason.as_bytes())));
+            let added = [("kreplay-source", &id[..])]
+                .into_iter()
+                .chain(outgoing.reason.map(|reason| ("kreplay-reason", reason.as_bytes())));
             let headers = outgoing.record.headers().chain(added.map(|(name, value)| (name.as_bytes(), Some(value))));
-            if let Err(code) = raw::produce(&self.producer, &names[outgoing.topic], &outgoing, headers, number) {
+            let timestamp = outgoing.record.timestamp.filter(|_| outgoing.keep_timestamp).unwrap_or(now);
+            if let Err(code) = sending.send(&outgoing, timestamp, headers, number) {
                 refusals.push(Refusal { number, code, may_be_written: false });
             }
         }
-        // `message.timeout.ms` ends this.
-        while !raw::flush(&self.producer, Duration::from_millis(20)) {
-            (0..64).for_each(|_| self.producer.poll(Duration::ZERO));
-        }
+        drop(sending);
         refusals.append(&mut self.producer.context().refusals.lock().unwrap_or_else(PoisonError::into_inner));
         refusals
     }

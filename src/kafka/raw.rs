@@ -194,67 +194,103 @@ pub fn topic_id(consumer: &Consumer, topic: &str, timeout: Duration) -> Option<S
     }
 }
 
-/// Queues a copy of the record. Unlike rdkafka's own call, this takes header names that are not UTF-8.
-pub fn produce<'a>(
-    producer: &BaseProducer<Receipts>,
-    topic: &CStr,
-    outgoing: &Outgoing<'_>,
-    headers: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)>,
-    number: usize,
-) -> Result<(), RDKafkaErrorCode> {
-    use sys::{rd_kafka_vtype_t as Kind, rd_kafka_vu_s__bindgen_ty_1 as Value};
-    let span = |bytes: Option<&[u8]>| sys::rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 {
-        ptr: bytes.map_or(ptr::null_mut(), |bytes| bytes.as_ptr().cast_mut().cast()),
-        size: bytes.map_or(0, <[u8]>::len),
-    };
-    let record = &outgoing.record;
-    // SAFETY: every pointer is live for the call, and librdkafka copies what they point at. It takes the header
-    // list if it succeeds; otherwise the list and the error are ours to free. The opaque value is `Receipts`' `usize`.
-    unsafe {
-        let list = sys::rd_kafka_headers_new(4);
-        for (name, value) in headers {
-            let value = span(value);
-            sys::rd_kafka_header_add(
-                list,
-                name.as_ptr().cast(),
-                name.len().cast_signed(),
-                value.ptr,
-                value.size.cast_signed(),
-            );
+/// Records on their way out. librdkafka borrows their bytes, so dropping this waits until it is done with them;
+/// `message.timeout.ms` bounds that. It must not be leaked.
+pub struct Sending<'a> {
+    producer: &'a BaseProducer<Receipts>,
+    /// The topic of the last record, and our handle on it.
+    topic: Option<(&'a str, NonNull<sys::rd_kafka_topic_t>)>,
+}
+
+impl<'a> Sending<'a> {
+    pub fn new(producer: &'a BaseProducer<Receipts>) -> Self {
+        Self { producer, topic: None }
+    }
+
+    fn topic(&mut self, name: &'a str) -> Option<*mut sys::rd_kafka_topic_t> {
+        if self.topic.is_none_or(|(last, _)| last != name) {
+            self.release_topic();
+            let text = CString::new(name).ok()?;
+            // SAFETY: the client is alive, and copies the name.
+            let handle =
+                unsafe { sys::rd_kafka_topic_new(self.producer.client().native_ptr(), text.as_ptr(), ptr::null_mut()) };
+            self.topic = Some((name, NonNull::new(handle)?));
         }
-        let fields = [
-            (Kind::RD_KAFKA_VTYPE_TOPIC, Value { cstr: topic.as_ptr() }),
-            (Kind::RD_KAFKA_VTYPE_PARTITION, Value { i32_: outgoing.partition.unwrap_or(-1) }),
-            (Kind::RD_KAFKA_VTYPE_MSGFLAGS, Value { i: sys::RD_KAFKA_MSG_F_COPY }),
-            (Kind::RD_KAFKA_VTYPE_KEY, Value { mem: span(record.key) }),
-            (Kind::RD_KAFKA_VTYPE_VALUE, Value { mem: span(record.value) }),
-            // Zero means now.
-            (
-                Kind::RD_KAFKA_VTYPE_TIMESTAMP,
-                Value { i64_: record.timestamp.filter(|_| outgoing.keep_timestamp).unwrap_or(0) },
-            ),
-            (Kind::RD_KAFKA_VTYPE_OPAQUE, Value { ptr: ptr::without_provenance_mut(number) }),
-            (Kind::RD_KAFKA_VTYPE_HEADERS, Value { headers: list }),
-        ];
-        let fields = fields.map(|(vtype, u)| sys::rd_kafka_vu_t { vtype, u });
-        let Some(error) =
-            NonNull::new(sys::rd_kafka_produceva(producer.client().native_ptr(), fields.as_ptr(), fields.len()))
-        else {
-            return Ok(());
+        self.topic.map(|(_, handle)| handle.as_ptr())
+    }
+
+    fn release_topic(&mut self) {
+        if let Some((_, handle)) = self.topic.take() {
+            // SAFETY: the handle is ours, and is not used again. Queued records hold their own.
+            unsafe { sys::rd_kafka_topic_destroy(handle.as_ptr()) }
+        }
+    }
+
+    /// Unlike rdkafka's own call, this takes header names that are not UTF-8.
+    pub fn send<'h>(
+        &mut self,
+        outgoing: &Outgoing<'a>,
+        timestamp: i64,
+        headers: impl Iterator<Item = (&'h [u8], Option<&'h [u8]>)>,
+        number: usize,
+    ) -> Result<(), RDKafkaErrorCode> {
+        use sys::{rd_kafka_vtype_t as Kind, rd_kafka_vu_s__bindgen_ty_1 as Value};
+        let span = |bytes: Option<&[u8]>| sys::rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 {
+            ptr: bytes.map_or(ptr::null_mut(), |bytes| bytes.as_ptr().cast_mut().cast()),
+            size: bytes.map_or(0, <[u8]>::len),
         };
-        let code = sys::rd_kafka_error_code(error.as_ptr());
-        sys::rd_kafka_error_destroy(error.as_ptr());
-        sys::rd_kafka_headers_destroy(list);
-        Err(code.into())
+        let topic = self.topic(outgoing.topic).ok_or(RDKafkaErrorCode::InvalidTopic)?;
+        // SAFETY: the value outlives `self`, and librdkafka copies everything else. It takes the header list if it
+        // succeeds; otherwise the list and the error are ours to free. The opaque value is `Receipts`' `usize`.
+        unsafe {
+            let list = sys::rd_kafka_headers_new(2);
+            for (name, value) in headers {
+                let value = span(value);
+                sys::rd_kafka_header_add(
+                    list,
+                    name.as_ptr().cast(),
+                    name.len().cast_signed(),
+                    value.ptr,
+                    value.size.cast_signed(),
+                );
+            }
+            let fields = [
+                sys::rd_kafka_vu_t { vtype: Kind::RD_KAFKA_VTYPE_RKT, u: Value { rkt: topic } },
+                sys::rd_kafka_vu_t {
+                    vtype: Kind::RD_KAFKA_VTYPE_PARTITION,
+                    u: Value { i32_: outgoing.partition.unwrap_or(-1) },
+                },
+                sys::rd_kafka_vu_t { vtype: Kind::RD_KAFKA_VTYPE_KEY, u: Value { mem: span(outgoing.record.key) } },
+                sys::rd_kafka_vu_t { vtype: Kind::RD_KAFKA_VTYPE_VALUE, u: Value { mem: span(outgoing.record.value) } },
+                sys::rd_kafka_vu_t { vtype: Kind::RD_KAFKA_VTYPE_TIMESTAMP, u: Value { i64_: timestamp } },
+                sys::rd_kafka_vu_t {
+                    vtype: Kind::RD_KAFKA_VTYPE_OPAQUE,
+                    u: Value { ptr: ptr::without_provenance_mut(number) },
+                },
+                sys::rd_kafka_vu_t { vtype: Kind::RD_KAFKA_VTYPE_HEADERS, u: Value { headers: list } },
+            ];
+            let error = sys::rd_kafka_produceva(self.producer.client().native_ptr(), fields.as_ptr(), fields.len());
+            if error.is_null() {
+                return Ok(());
+            }
+            let code = sys::rd_kafka_error_code(error);
+            sys::rd_kafka_error_destroy(error);
+            sys::rd_kafka_headers_destroy(list);
+            Err(code.into())
+        }
     }
 }
 
-/// Sends without lingering, and says whether nothing is left. Unlike rdkafka's own, it returns at the last answer.
-pub fn flush(producer: &BaseProducer<Receipts>, wait: Duration) -> bool {
-    // SAFETY: the client is alive.
-    unsafe {
-        sys::rd_kafka_flush(producer.client().native_ptr(), millis(wait))
-            == sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR
+impl Drop for Sending<'_> {
+    /// Unlike rdkafka's own flush, librdkafka's returns at the last answer.
+    fn drop(&mut self) {
+        // SAFETY: the client is alive.
+        while unsafe { sys::rd_kafka_flush(self.producer.client().native_ptr(), 20) }
+            != sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR
+        {
+            (0..64).for_each(|_| self.producer.poll(Duration::ZERO));
+        }
+        self.release_topic();
     }
 }
 

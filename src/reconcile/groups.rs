@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use super::entry::Entry;
 use super::sorter::Sorted;
-use crate::books::Layout;
+use crate::books::{Asked, Layout};
 use crate::record::{OffsetSet, Position, Row, Rows};
 
 /// More versions of one key add nothing: it is conflicting already.
@@ -28,13 +28,17 @@ pub struct Group<'a> {
 }
 
 impl Slice {
-    pub fn groups<'a>(&'a self, layout: &Layout) -> Vec<Group<'a>> {
+    pub fn asked<'a>(&'a self, layout: &'a Layout) -> Vec<Asked<'a>> {
+        self.groups(layout).map(|group| group.winner.asked()).collect()
+    }
+
+    pub fn groups<'a>(&'a self, layout: &'a Layout) -> impl Iterator<Item = Group<'a>> {
         let (entry, mut start) = (|index| Entry::read(layout, self.entries.get(index).as_bytes()), 0);
-        let group = |&(end, records): &(usize, u64)| {
+        let group = move |&(end, records): &(usize, u64)| {
             let first = std::mem::replace(&mut start, end);
             Group { winner: entry(first), rivals: (first + 1..end).map(entry).collect(), records }
         };
-        self.keys.iter().map(group).collect()
+        self.keys.iter().map(group)
     }
 }
 

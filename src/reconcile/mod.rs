@@ -19,7 +19,7 @@ use self::judge::Judge;
 use self::sums::Sums;
 use crate::books::{Books, Lookup};
 use crate::control::{Control, Phase};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::record::OffsetSet;
 use crate::report::{Keys, Sheets};
@@ -66,16 +66,9 @@ impl Comparison<'_> {
         let contents = &index.contents;
         control.begin(Phase::Comparing, contents.in_window - contents.filtered - contents.unkeyed.len());
         let has_indexes = self.books.claims.iter().chain(&self.books.ledger).all(|table| table.index.is_some());
-        // A repeat that the delivery dropped is no winner.
-        let settled = self.journal.union(&[
-            Settled::Applied,
-            Settled::AlreadyApplied,
-            Settled::Declined,
-            Settled::Failed,
-            Settled::InDoubt,
-        ]);
+        let settled = self.journal.union(&Settled::ALL);
         let (books, entries, scope, (out, mut slices)) =
-            (self.books.clone(), index.entries.clone(), self.scope.cloned(), mpsc::channel(2));
+            (self.books.clone(), index.entries.clone(), self.scope.cloned(), mpsc::channel::<groups::Slice>(1));
         let merging = tokio::task::spawn_blocking(move || {
             let grouping = Grouping {
                 layout: &books.layout,
@@ -91,14 +84,23 @@ impl Comparison<'_> {
 
         let mut lookup = Lookup::new(self.job, self.books);
         lookup.reads_all_claims = self.reads_all_claims;
+        let (books, halt, (out, mut looked_up)) = (self.books.clone(), control.clone(), mpsc::channel(1));
+        let looking_up = tokio::spawn(async move {
+            while let Some(slice) = slices.recv().await {
+                let entries = halt.until_stopped(lookup.entries(&slice.asked(&books.layout))).await?;
+                out.send((slice, entries)).await.map_err(|_| Error::interrupted())?;
+            }
+            Ok::<_, Error>(())
+        });
         let mut judge = Judge::new(self, contents, sheets);
-        while let Some(slice) = slices.recv().await {
-            let groups = slice.groups(&self.books.layout);
-            let asked: Vec<_> = groups.iter().map(|group| group.winner.asked()).collect();
-            let entries = control.until_stopped(lookup.entries(&asked)).await?;
-            groups.iter().enumerate().try_for_each(|(index, group)| judge.key(group, &entries, index))?;
+        while let Some((slice, entries)) = looked_up.recv().await {
+            slice
+                .groups(&self.books.layout)
+                .enumerate()
+                .try_for_each(|(index, group)| judge.key(&group, &entries, index))?;
             control.advance(slice.passed);
         }
+        looking_up.await??;
         merging.await??;
         judge.finish()
     }

@@ -81,6 +81,8 @@ impl Sums {
             return;
         }
         self.group.clear();
+        // Never empty: on some processors, comparing empty strings takes a hundred times as long.
+        self.group.push(0);
         for cell in self.group_by.iter().map(|&index| checked.cell(index)) {
             let bytes = if cell.kind == Kind::Number { number::shortest(cell.bytes) } else { cell.bytes };
             Cell::or_null(Kind::Text, cell.non_null().map(|_| bytes)).push(&mut self.group);
@@ -101,7 +103,7 @@ impl Sums {
     pub fn report(&self, checked: &Projection, with_applied: bool) -> Vec<Sum> {
         let mut sums = Vec::new();
         for (group, totals) in &self.groups {
-            let values = Row::new(group).map(|cell| cell.non_null().map(|_| cell.to_string()));
+            let values = Row::new(&group[1..]).map(|cell| cell.non_null().map(|_| cell.to_string()));
             let group: indexmap::IndexMap<_, _> =
                 self.group_by.iter().map(|&index| checked.fields[index].name.clone()).zip(values).collect();
             for (totals, field) in totals.iter().zip(self.summed.iter().map(|&index| &checked.fields[index])) {

@@ -12,6 +12,8 @@ pub(crate) enum Fate {
     Deliver,
     /// Deliver, taking over a claim that an earlier attempt gave up.
     Reclaim,
+    /// A survey will decide.
+    PutOff,
     AlreadyApplied,
     InDoubt(Box<str>),
     Fail(Box<str>),

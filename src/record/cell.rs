@@ -96,6 +96,10 @@ impl<'a> Row<'a> {
         self.0
     }
 
+    pub fn is_empty(self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Splits off the first `cells` cells.
     pub fn take_row(&mut self, cells: usize) -> Row<'a> {
         let whole = self.0;

@@ -120,7 +120,9 @@ impl Projection {
         let written = self.fields.iter().try_for_each(|field| field.write(record, self.role, row));
         if written.is_err() {
             row.truncate(start);
-        } else if self.role == Role::JoinedKey {
+        } else if self.role == Role::JoinedKey
+            && (self.fields.len() > 1 || Row::new(&row[start..]).cell(0).kind != Kind::Text)
+        {
             let parts = row.split_off(start);
             Cell::text(&joined(Row::new(&parts))).push(row);
         }

@@ -17,9 +17,6 @@ use crate::words;
 /// The longest that a destination can tell everyone to stay away.
 const MOST_WAIT: Duration = Duration::from_secs(60);
 
-/// Keeps a batch's SQL well below the smallest `max_allowed_packet` in use.
-const BATCH_BYTES: usize = 3 << 20;
-
 pub struct Courier {
     sink: Arc<dyn Sink>,
     pace: Option<Arc<Pace>>,
@@ -52,8 +49,9 @@ impl Courier {
             .max(1);
         sink.concurrency = job.limit.concurrency.unwrap_or(sink.concurrency).max(1);
         sink.order = job.sink.as_ref().and_then(|sink| sink.order).unwrap_or(sink.order);
-        let batch_bytes = self.byte_pace.as_ref().map_or(BATCH_BYTES, |pace| pace.most_batch().min(BATCH_BYTES));
-        Rules { sink, batch_bytes, errors: job.errors, max_applied: job.limit.max_applied }
+        sink.batch_bytes =
+            self.byte_pace.as_ref().map_or(sink.batch_bytes, |pace| pace.most_batch().min(sink.batch_bytes));
+        Rules { sink, errors: job.errors, max_applied: job.limit.max_applied }
     }
 
     /// There is no answer if the run halts before the batch is sent.

@@ -16,7 +16,7 @@ impl DeadLetters {
     /// `None` if the job wants none.
     pub async fn prepare(job: &Job) -> Result<Option<Arc<Self>>> {
         let Some(topic) = job.dead_letter_topic.clone() else { return Ok(None) };
-        let letters = Self { topic, publisher: Publisher::new(&job.source, &job.name)? };
+        let letters = Self { topic, publisher: Publisher::new(&job.source)? };
         let check = move || match letters.publisher.partition_count(&letters.topic)? {
             Some(_) => Ok(Some(Arc::new(letters))),
             None => Err(Error::refused(

@@ -6,13 +6,14 @@ use std::time::Instant;
 
 use tokio::sync::mpsc;
 
+use super::FirstSight;
 use crate::books::Books;
 use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::kafka::{Reader, Stretch};
 use crate::record::{Chunk, Fate, OffsetSet, Position, Record, Row, Scratch, Selected};
 
-const CHUNK_BYTES: usize = 4 << 20;
+const MOST_CHUNK_BYTES: usize = 8 << 20;
 
 /// Which records to deliver.
 pub(crate) struct Wanted {
@@ -25,6 +26,8 @@ pub(crate) struct Wanted {
     /// `None` is every record that is not `settled`.
     pub only: Option<OffsetSet>,
     pub settled: OffsetSet,
+    /// In place of a survey, puts off every record whose key may be a repeat.
+    pub first_sight: Option<FirstSight>,
     /// Their keys are not simply absent, so the tables must be asked again what to do.
     pub doubtful: OffsetSet,
     pub looked_up_at: Instant,
@@ -47,14 +50,17 @@ pub struct Feeder {
     wanted: Wanted,
     partitions: Arc<[(String, i32)]>,
     most_records: usize,
+    most_bytes: usize,
     load: Load,
     out: mpsc::Sender<Load>,
+    has_put_off: bool,
+
     scratch: Scratch,
     buffer: Vec<u8>,
 }
 
 impl Feeder {
-    pub fn new(job: &Job, books: &Arc<Books>, wanted: Wanted, out: mpsc::Sender<Load>) -> Self {
+    pub fn new(job: &Job, books: &Arc<Books>, wanted: Wanted, batch_bytes: usize, out: mpsc::Sender<Load>) -> Self {
         let partitions: Arc<[_]> =
             wanted.stretches.iter().map(|stretch| (stretch.topic.clone(), stretch.partition)).collect();
         let load = Load {
@@ -65,6 +71,7 @@ impl Feeder {
         };
         // A second's worth, so that what the last look-up said is still fresh at delivery.
         let most_records = job.limit.rate.map_or(usize::MAX, |rate| rate.get() as usize);
+        let most_bytes = batch_bytes.clamp(64 << 10, MOST_CHUNK_BYTES);
         let mut feeder = Self {
             books: books.clone(),
             wanted,
@@ -72,6 +79,8 @@ impl Feeder {
             most_records,
             load,
             out,
+            has_put_off: false,
+            most_bytes,
             scratch: Scratch::default(),
             buffer: Vec::new(),
         };
@@ -91,6 +100,8 @@ impl Feeder {
     }
 
     fn take_load(&mut self) -> Load {
+        self.has_put_off |=
+            self.wanted.first_sight.as_mut().is_some_and(|seen| seen.put_off_repeats(&mut self.load.chunk));
         let chunk = self.load.chunk.sized_alike(self.partitions.clone());
         let next =
             Load { chunk, filtered: OffsetSet::default(), reached: self.load.reached.clone(), has_doubtful: false };
@@ -102,8 +113,10 @@ impl Feeder {
         self.out.blocking_send(load).map_err(|_| Error::interrupted())
     }
 
-    pub async fn finish(self) -> Result<()> {
-        self.out.send(self.load).await.map_err(|_| Error::interrupted())
+    /// Returns whether it has put off any record.
+    pub async fn finish(mut self) -> Result<bool> {
+        let load = self.take_load();
+        self.out.send(load).await.map(|()| self.has_put_off).map_err(|_| Error::interrupted())
     }
 }
 
@@ -118,7 +131,7 @@ impl Reader for Feeder {
         } else if let Err(problem) = record.check_size() {
             let bare = Record {
                 value: None,
-                key: record.key.filter(|key| key.len() < CHUNK_BYTES),
+                key: record.key.filter(|key| key.len() < MOST_CHUNK_BYTES),
                 headers: Row::default(),
                 ..record
             };
@@ -139,7 +152,11 @@ impl Reader for Feeder {
         } else {
             load.chunk.push(slot, &record, None, Fate::Deliver);
         }
-        if load.chunk.len() >= self.most_records || load.chunk.size() >= CHUNK_BYTES { self.flush() } else { Ok(()) }
+        if load.chunk.len() >= self.most_records || load.chunk.size() >= self.most_bytes {
+            self.flush()
+        } else {
+            Ok(())
+        }
     }
 
     fn between(&mut self, idle: bool, reached: impl Iterator<Item = i64>) -> Result<ControlFlow<()>> {

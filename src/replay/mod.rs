@@ -4,6 +4,7 @@
 mod attempt;
 mod dead_letters;
 mod feed;
+mod first_sight;
 mod queue;
 mod schedule;
 mod screen;
@@ -20,6 +21,7 @@ use self::attempt::Courier;
 pub(crate) use self::dead_letters::DeadLetters;
 pub(crate) use self::feed::Wanted;
 use self::feed::{Feeder, Load};
+pub(crate) use self::first_sight::FirstSight;
 use self::schedule::Schedule;
 use self::screen::Screen;
 use crate::books::Books;
@@ -40,6 +42,8 @@ const SAVE_IDEMPOTENT_EVERY: Duration = Duration::from_millis(250);
 #[derive(Debug, Clone)]
 pub(crate) enum Ending {
     Complete(Coverage),
+    /// It reached the end, and left records for a survey to decide.
+    PutOff,
     Stopped,
     MaxApplied,
 }
@@ -74,10 +78,13 @@ impl Replay<'_> {
         let mut reading = self.plan.reading(self.job, wanted.stretches.clone(), true);
         reading.paced = self.job.limit.rate.is_some();
         let screen = Screen::new(self.job, self.books, &wanted);
-        let feeder = Feeder::new(self.job, self.books, wanted, read);
+        let feeder = Feeder::new(self.job, self.books, wanted, schedule.rules.sink.batch_bytes, read);
         let feed = async {
             let (feeder, coverage) = reading.spawn(&self.cluster.source, &halt, feeder).await?;
-            feeder.finish().await.map(|()| coverage)
+            feeder
+                .finish()
+                .await
+                .map(|has_put_off| if has_put_off { Ending::PutOff } else { Ending::Complete(coverage) })
         };
         let screen = halt.until_stopped(screen.run(to_screen, screened));
         let dispatch = async {
@@ -95,7 +102,7 @@ impl Replay<'_> {
         }
         Ok(match (reached_limit, fed, screened) {
             (Ok(true), ..) => Ending::MaxApplied,
-            (Ok(false), Ok(coverage), Ok(())) => Ending::Complete(coverage),
+            (Ok(false), Ok(ending), Ok(())) => ending,
             _ => Ending::Stopped,
         })
     }

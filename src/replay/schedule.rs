@@ -21,7 +21,7 @@ const MOST_OPEN_BYTES: usize = 48 << 20;
 #[derive(Debug, Clone, Copy)]
 pub struct Rules {
     pub sink: Preferences,
-    pub batch_bytes: usize,
+
     pub errors: Errors,
     pub max_applied: Option<u64>,
 }
@@ -152,6 +152,7 @@ impl Schedule {
                 Fate::Deliver | Fate::Reclaim => return true,
                 // Past the limit they stay as they are, for the next invocation.
                 _ if self.check_failures().is_err() => return false,
+                Fate::PutOff => {}
                 Fate::AlreadyApplied => self.settle(item, Settled::AlreadyApplied),
                 Fate::InDoubt(reason) => self.set_aside((&chunk, index), Settled::InDoubt, reason),
                 Fate::Fail(reason) => self.fail((&chunk, index), Settled::Failed, reason),
@@ -183,7 +184,7 @@ impl Schedule {
             .min(self.rules.sink.batch as u64);
         let (batch, lanes) = self.queue.take(
             Some(allowed as usize).filter(|most| *most > 0)?,
-            self.rules.batch_bytes,
+            self.rules.sink.batch_bytes,
             if self.rules.sink.atomic { usize::MAX } else { 1 },
         )?;
         self.spent += batch.len() as u64;

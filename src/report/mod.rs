@@ -86,9 +86,14 @@ fn is_zero(count: &u64) -> bool {
 #[non_exhaustive]
 pub struct Window {
     /// Inclusive.
+    #[serde(skip_serializing_if = "String::is_empty", default)]
     pub from: String,
     /// Exclusive.
+    #[serde(skip_serializing_if = "String::is_empty", default)]
     pub to: String,
+    /// In their place, the ranges of `--only`.
+    #[serde(skip_serializing_if = "Vec::is_empty", default)]
+    pub only: Vec<String>,
 }
 
 /// The offsets that are read in one partition.

@@ -14,7 +14,10 @@ impl Display for Report {
             text.map_or(Ok(()), |text| writeln!(out, "  {label:<9} {}", printable(&text)))
         };
         let context = &self.context;
-        let window = format!("{} to {}", clipped(&self.window.from, 200), clipped(&self.window.to, 200));
+        let window = match self.window.only.as_slice() {
+            [] => format!("{} to {}", clipped(&self.window.from, 200), clipped(&self.window.to, 200)),
+            ranges => words::list(ranges),
+        };
         line(
             "Window",
             Some(self.local_window.as_ref().map_or_else(|| window.clone(), |local| format!("{local} ({window})"))),

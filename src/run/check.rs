@@ -14,7 +14,7 @@ use crate::plan::lost_heads;
 use crate::reconcile::{Audit, Comparison, Index};
 use crate::record::{OffsetSet, Row};
 use crate::replay::Ending;
-use crate::report::{Finding, Reason, ReportDir, Sheets};
+use crate::report::{Finding, Keys, Reason, ReportDir, Sheets};
 use crate::state::{Frozen, Journal, Settled};
 use crate::words::{self, count};
 
@@ -64,7 +64,7 @@ impl Check<'_> {
         let plan = &self.frozen.plan;
         let (control, coverage) = match ending {
             Ending::Complete(coverage) => (control.clone(), Some(coverage)),
-            Ending::Stopped | Ending::MaxApplied => (control.renewed(), None),
+            Ending::Stopped | Ending::MaxApplied | Ending::PutOff => (control.renewed(), None),
         };
         draft.evidence.stopped = coverage.is_none();
         if let (Ending::MaxApplied, Some(most)) = (ending, self.at.job.limit.max_applied) {
@@ -78,8 +78,13 @@ impl Check<'_> {
             Some(survey) => self.compare(survey, draft, sheets, &control).await?,
             None => {
                 self.list_journal(sheets)?;
-                if !self.at.books.layout.is_keyed() {
+                if !self.at.books.has_tables() {
                     draft.evidence.unsettled = self.journal.union(&[Settled::Failed, Settled::InDoubt]).len();
+                }
+                // No key came twice and none failed, or there would have been a survey.
+                if self.at.books.layout.is_keyed() && coverage.is_some() {
+                    let keys = self.journal.union(&[Settled::Applied, Settled::AlreadyApplied]).len();
+                    draft.report.keys = Some(Keys { expected: keys, present: keys, ..Keys::default() });
                 }
             }
         }

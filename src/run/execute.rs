@@ -8,7 +8,7 @@ use super::survey::Survey;
 use crate::control::Control;
 use crate::error::{ErrorKind, Result};
 use crate::kafka::ReplayGroup;
-use crate::replay::{Ending, Replay};
+use crate::replay::{Ending, Replay, Wanted};
 use crate::report::{Deliveries, Records, Report, Sheets};
 use crate::state::{Settled, Status};
 
@@ -79,8 +79,19 @@ impl Run {
     }
 
     async fn deliver(&mut self, group: &ReplayGroup, survey: &mut Option<Survey>, control: &Control) -> Result<Ending> {
+        if let Some(wanted) = self.head_start() {
+            let ending = self.replay(wanted, group, control).await?;
+            let has_failures = !self.choice.journal.union(&[Settled::Failed, Settled::InDoubt]).is_empty();
+            if matches!(ending, Ending::Stopped) || matches!(ending, Ending::Complete(_)) && !has_failures {
+                return Ok(ending);
+            }
+        }
         let wanted;
         (wanted, *survey) = self.survey(control).await?;
+        self.replay(wanted, group, control).await
+    }
+
+    async fn replay(&mut self, wanted: Wanted, group: &ReplayGroup, control: &Control) -> Result<Ending> {
         let (at, run) = (&self.at, &self.choice.run);
         let replay = Replay {
             job: &at.job,
@@ -102,7 +113,7 @@ impl Run {
             [Settled::Applied, Settled::Declined, Settled::Failed, Settled::InDoubt].map(settled);
         let mut records = Records {
             filtered: settled(Settled::Filtered),
-            repeated: settled(Settled::Repeated),
+
             already_applied: settled(Settled::AlreadyApplied),
             deliveries: Some(Deliveries { applied, declined, failed, in_doubt }),
             ..Records::default()

@@ -63,9 +63,15 @@ impl<'a> Draft<'a> {
                 let bound = |time: Option<Timestamp>, written: &Bound| {
                     time.map_or_else(|| written.to_string(), |time| time.to_string())
                 };
-                Window { from: bound(from, written_from), to: bound(to, written_to) }
+                Window { from: bound(from, written_from), to: bound(to, written_to), only: Vec::new() }
             }
-            only @ Extent::Only(_) => Window { from: only.to_string(), to: "the last of those".into() },
+            Extent::Only(_) => {
+                let ranges = plan
+                    .stretches
+                    .iter()
+                    .flat_map(|stretch| stretch.only.iter().map(|range| stretch.over(range.clone())));
+                Window { only: ranges.map(|range| range.to_string()).collect(), ..Window::default() }
+            }
         };
         let partition = |(stretch, likely_end): (&crate::kafka::Stretch, &i64)| Partition {
             topic: stretch.topic.clone(),

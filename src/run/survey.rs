@@ -10,7 +10,7 @@ use crate::kafka::Stretch;
 use crate::plan::lost_heads;
 use crate::reconcile::{Audit, Index};
 use crate::record::OffsetSet;
-use crate::replay::Wanted;
+use crate::replay::{FirstSight, Wanted};
 use crate::report::Sheets;
 use crate::state::Settled;
 use crate::words;
@@ -25,6 +25,17 @@ impl Run {
     /// A retry of a run that has yet to reach its end leaves the rest to `run`.
     pub(super) fn is_partial(&self) -> bool {
         matches!(self.choice.mode, Mode::Retry { .. }) && !self.choice.run.frozen.reached_the_end
+    }
+
+    /// At full speed a survey would take as long as the delivery. With no table to ask, a new run can start without.
+    pub(super) fn head_start(&self) -> Option<Wanted> {
+        let (at, plan) = (&self.at, &self.choice.run.frozen.plan);
+        let is_worthwhile =
+            at.job.limit.rate.is_none() && at.job.limit.max_applied.is_none() && self.options.report_dir.is_none();
+        let may =
+            is_worthwhile && self.choice.mode == Mode::New && at.books.layout.is_keyed() && !at.books.has_tables();
+        let first_sight = may.then(|| FirstSight::for_about(plan.likely_records())).flatten()?;
+        Some(Wanted { first_sight: Some(first_sight), ..self.wanted(plan.stretches.clone(), None, Instant::now()) })
     }
 
     /// A job without a key needs no survey: it delivers all that it has not.
@@ -95,6 +106,7 @@ impl Run {
             doubtful: survey.map(|survey| survey.audit.doubtful.clone()).unwrap_or_default(),
             despite_doubt: self.choice.mode == Mode::Retry { in_doubt: true },
             ends,
+            first_sight: None,
             only,
             settled,
             total,

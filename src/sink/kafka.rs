@@ -1,6 +1,6 @@
 //! Another topic; or, for dead letters, the topic that each record names.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -22,7 +22,7 @@ struct Shared {
     source_cluster: String,
     last_source_partition: i32,
     /// For each topic named so far, its partitions or why it is no target.
-    topics: Mutex<HashMap<String, Result<i32, String>>>,
+    topics: Mutex<BTreeMap<String, Result<i32, String>>>,
     has_worked: AtomicBool,
 }
 
@@ -32,7 +32,7 @@ impl KafkaSink {
     pub fn new(job: &Job, spec: &KafkaSpec, source: &Cluster) -> Result<Self> {
         Ok(Self(Arc::new(Shared {
             spec: spec.clone(),
-            publisher: Publisher::new(&spec.cluster, &job.name)?,
+            publisher: Publisher::new(&spec.cluster)?,
             batch: job.limit.batch.unwrap_or(50_000),
             source_cluster: source.id.clone(),
             last_source_partition: job
@@ -75,7 +75,7 @@ impl Shared {
     fn route<'a>(
         &'a self,
         item: Item<'a>,
-        topics: &mut HashMap<String, Result<i32, String>>,
+        topics: &mut BTreeMap<String, Result<i32, String>>,
     ) -> Result<Result<Outgoing<'a>, String>> {
         let (record, named) = (item.record(), item.selected().effect.cell(0));
         let topic = match &self.spec.target {
@@ -87,7 +87,7 @@ impl Shared {
         };
         let described = match topics.get(topic) {
             Some(described) => described.clone(),
-            None => topics.entry(topic.to_owned()).insert_entry(self.describe(topic)?).get().clone(),
+            None => topics.entry(topic.to_owned()).or_insert(self.describe(topic)?).clone(),
         };
         let routed = described
             .and_then(|partitions| self.too_few_partitions(topic, partitions, record.partition).map_or(Ok(()), Err));
@@ -140,7 +140,13 @@ impl Shared {
 impl Sink for KafkaSink {
     /// One batch at a time keeps each partition in order.
     fn preferences(&self) -> Preferences {
-        Preferences { batch: self.0.batch, order: Order::None, deadline: None, ..Preferences::default() }
+        Preferences {
+            batch: self.0.batch,
+            batch_bytes: 6 << 20,
+            order: Order::None,
+            deadline: None,
+            ..Preferences::default()
+        }
     }
 
     async fn check(&self, _: bool) -> Result<()> {

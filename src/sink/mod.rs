@@ -67,6 +67,8 @@ pub trait Sink: Send + Sync {
 pub struct Preferences {
     /// The most records in a batch.
     pub batch: usize,
+    /// The most bytes of records in a batch, unless one record alone has more.
+    pub batch_bytes: usize,
     /// The most batches in flight.
     pub concurrency: usize,
     /// Which records must arrive in offset order.
@@ -86,6 +88,8 @@ impl Default for Preferences {
     fn default() -> Self {
         Self {
             batch: 1,
+            // As SQL, well below the smallest `max_allowed_packet` in use.
+            batch_bytes: 3 << 20,
             concurrency: 1,
             order: Order::Key,
             atomic: false,

@@ -17,26 +17,18 @@ pub(crate) enum Settled {
     Applied,
     AlreadyApplied,
     Filtered,
-    Repeated,
     Declined,
     Failed,
     InDoubt,
 }
 
 impl Settled {
-    pub const ALL: [Self; 7] = [
-        Self::Applied,
-        Self::AlreadyApplied,
-        Self::Filtered,
-        Self::Repeated,
-        Self::Declined,
-        Self::Failed,
-        Self::InDoubt,
-    ];
+    pub const ALL: [Self; 6] =
+        [Self::Applied, Self::AlreadyApplied, Self::Filtered, Self::Declined, Self::Failed, Self::InDoubt];
 
     /// The state database stores this.
     pub fn name(self) -> &'static str {
-        ["applied", "already_applied", "filtered", "repeated", "declined", "failed", "in_doubt"][self as usize]
+        ["applied", "already_applied", "filtered", "declined", "failed", "in_doubt"][self as usize]
     }
 }
 
@@ -58,7 +50,7 @@ impl SetAside {
 /// What has happened since the last write.
 #[derive(Debug, Default)]
 pub(crate) struct News {
-    pub settled: [OffsetSet; 7],
+    pub settled: [OffsetSet; 6],
     pub set_aside: Vec<SetAside>,
     pub checkpoint: Option<Vec<i64>>,
     pub sink_mark: Option<String>,
@@ -78,7 +70,7 @@ impl News {
 /// Everything that has been written. No record is in two of its sets.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Journal {
-    settled: [OffsetSet; 7],
+    settled: [OffsetSet; 6],
     /// What `retry` has taken out of the other sets.
     pub reopened: OffsetSet,
     pub checkpoint: Vec<i64>,
@@ -122,7 +114,7 @@ impl Journal {
 
 const REOPENED: &str = "reopened";
 
-fn insert_sets(sql: &mut Sql, run: &str, settled: &[OffsetSet; 7], reopened: &OffsetSet) -> Result<()> {
+fn insert_sets(sql: &mut Sql, run: &str, settled: &[OffsetSet; 6], reopened: &OffsetSet) -> Result<()> {
     let sets = Settled::ALL.map(Settled::name).into_iter().zip(settled).chain([(REOPENED, reopened)]);
     for (outcome, set) in sets.filter(|(_, set)| !set.is_empty()) {
         let bytes = set.to_bytes().map_err(Error::internal)?;

@@ -104,10 +104,7 @@ fn failed_records_reach_the_dead_letter_topic_and_retry_takes_them_in_order() {
         .map(|(name, value)| format!("{name}={}", String::from_utf8_lossy(value.as_ref().unwrap())))
         .collect();
     let source = format!("kreplay-source={}:0:1", case.topic.name);
-    assert_eq!(
-        headers,
-        ["trace=t", &source, &format!("kreplay-job={}", case.name), "kreplay-reason=statement 2 matched 0 rows, not 1"]
-    );
+    assert_eq!(headers, ["trace=t", &source, "kreplay-reason=statement 2 matched 0 rows, not 1"]);
 
     case.db.execute("INSERT INTO account VALUES (3, 0)");
     case.json("retry", &["--yes"]).verified().counts("applied=4 failed=0");
