@@ -21,6 +21,8 @@ mod control;
 mod error;
 #[cfg(test)]
 mod fuzz;
+mod guard;
+mod init;
 mod job;
 mod kafka;
 mod limit;
@@ -33,16 +35,21 @@ mod run;
 pub mod sink;
 mod sql;
 mod state;
+mod web;
 mod words;
 
-pub use control::{Control, Phase, Progress};
+pub use control::{Backlog, Control, GuardReading, Live, Phase, Progress};
 pub use error::{Error, ErrorKind, Place, Result};
-pub use job::{Job, Overrides};
+pub use init::{Draft, Hints, draft};
+pub use job::{Job, Overrides, schema};
 pub use record::{Batch, Item, Record};
 pub use report::{Report, Verdict};
-pub use run::{Options, Peeked, Run, migrate, migration, peek, plan, reconcile, runs};
+pub use run::{
+    Attempt, JobStatus, Options, Peeked, Run, Story, Told, explain, migrate, migration, peek, plan, reconcile, runs,
+    status, steer, stored_report,
+};
 pub use sql::DatabaseUrl;
-pub use state::{RunSummary, Status};
+pub use state::{RunSummary, Status, Steer};
 
 /// Property tests draw the same cases every time, unless `PROPTEST_RNG_SEED` says otherwise.
 #[cfg(test)]

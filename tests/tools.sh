@@ -109,6 +109,7 @@ ensure_servers() {
   local missing=()
   have python3 || missing+=(python3)
   have kcat || missing+=(kcat)
+  have prometheus || missing+=(prometheus)
   have initdb || missing+=(postgresql)
   have mariadbd && have mariadb-install-db || missing+=(mariadb-server)
   # The default Java of Ubuntu 22.04 is too old for Kafka.

@@ -40,6 +40,12 @@ impl Books {
             target: target.as_ref(),
             ledger: ledger.as_ref().map(|(_, table)| table),
         };
+        let is_one_database = job
+            .reconcile
+            .as_ref()
+            .zip(idempotency)
+            .is_some_and(|(ledger, claims)| claims.url.as_ref() == Some(&ledger.table.url));
+        check_spelling([tables.claims, tables.target, tables.ledger.filter(|_| is_one_database)])?;
         let layout = Layout::new(job, tables)?;
         let claim_columns = tables.claims.map_or(Ok(Vec::new()), |table| columns(table, &layout.claim_values))?;
         let target = target.filter(|_| !layout.effect.fields.is_empty());
@@ -79,6 +85,18 @@ impl Catalog {
 
     async fn require(&mut self, table: &TableName, setting: &str) -> Result<Table> {
         self.describe(table).await?.ok_or_else(|| no_table(table, setting))
+    }
+}
+
+/// The job's defaults went by the names as written.
+fn check_spelling(tables: [Option<&Table>; 3]) -> Result<()> {
+    let mut pairs = tables.iter().flatten().flat_map(|a| tables.iter().flatten().map(move |b| (a, b)));
+    match pairs.find(|(a, b)| a.sql_name == b.sql_name && a.name != b.name) {
+        Some((a, b)) => Err(Error::refused(
+            format!("`{}` and `{}` are one table", a.name, b.name),
+            "Write its name the same way everywhere.",
+        )),
+        None => Ok(()),
     }
 }
 
@@ -126,6 +144,8 @@ fn bind_claims(job: &Job, spec: &Idempotency, name: &TableName, table: Table, ke
 
 fn bind_ledger(spec: &Reconcile, table: Table, layout: &Layout) -> Result<KeyedTable> {
     let (key, values) = (columns(&table, &layout.key)?, columns(&table, &layout.checked)?);
-    let fixed = constants(&table, &spec.key, "reconcile.key")?;
+    let mut parts = spec.key.clone();
+    parts.extend(spec.scope.clone().into_iter().filter(|(name, _)| table.find_column(name).is_some()));
+    let fixed = constants(&table, &parts, "reconcile.key")?;
     Ok(KeyedTable::new(spec.table.url.clone(), table, key, fixed, vec![spec.counted.clone()], values))
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::ranges::{RangeLuck, same_shape};
 use crate::record::{ColumnType, Form, Row, Rows};
-use crate::sql::{Column, DatabaseUrl, Fault, Index, Session, Sql, SqlResult, Table};
+use crate::sql::{Access, Column, DatabaseUrl, Fault, Index, Session, Sql, SqlResult, Table};
 
 /// Keys in one query.
 const KEYS_AT_ONCE: usize = 2_000;
@@ -125,6 +125,16 @@ impl KeyedTable {
     /// Shows that the table may be read and the user's conditions are SQL.
     pub(super) async fn probe(&self, session: &mut Session) -> SqlResult<()> {
         session.query(self.select(|sql| _ = sql.push("1 = 0"))?, &mut |_| ()).await
+    }
+
+    /// Every column of the first hundred rows of one key.
+    pub async fn whole_rows(&self, key: Row<'_>) -> SqlResult<Rows> {
+        let (dialect, columns, mut rows) = (self.url.engine.dialect(), &self.table.columns, Rows::default());
+        let outputs: Vec<_> = columns.iter().map(|column| dialect.read_column(column)).collect();
+        let select = format!("SELECT {} FROM {}", outputs.join(", "), self.source());
+        let query = self
+            .bounded(|sql| _ = self.scope(sql.push(&select)).equations(" AND ", &self.key, key).push(" LIMIT 100"))?;
+        Session::new(&self.url, Access::Business).query(query, &mut |row| rows.push(row)).await.map(|()| rows)
     }
 
     pub fn has_conditions(&self) -> bool {

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use super::bind::Catalog;
 use super::ranges::RangeLuck;
 use super::{Books, Found, KeyedTable};
+use crate::control::Control;
 use crate::error::Result;
 use crate::job::Job;
 use crate::limit::backoff;
@@ -106,13 +107,15 @@ pub(crate) struct Lookup {
     duty: f64,
     rested_at: Instant,
     retries: u32,
+    control: Control,
     /// Also reads the claims of keys that have their rows.
     pub reads_all_claims: bool,
 }
 
 impl Lookup {
-    pub fn new(job: &Job, books: &Arc<Books>) -> Self {
+    pub fn new(job: &Job, books: &Arc<Books>, control: &Control) -> Self {
         Self {
+            control: control.clone(),
             books: books.clone(),
             sessions: Catalog::default(),
             luck: Default::default(),
@@ -160,6 +163,7 @@ impl Lookup {
             if self.duty < 1.0 {
                 tokio::time::sleep_until(self.rested_at).await;
             }
+            self.control.unpaused().await;
             let started = Instant::now();
             match table.find(self.sessions.session(&table.url), &keys, &mut self.luck[which]).await {
                 Ok(found) => {
@@ -168,7 +172,9 @@ impl Lookup {
                 }
                 Err(error) if error.may_pass() && failures < self.retries => {
                     tracing::warn!("cannot read {}, trying again: {error}", table.table.name);
-                    tokio::time::sleep(backoff(failures)).await;
+                    let wait = backoff(failures);
+                    self.control.wait_because(format!("cannot read {}: {error}", table.table.name), wait);
+                    tokio::time::sleep(wait).await;
                     failures += 1;
                 }
                 Err(error) => return Err(error.while_doing(&format!("read table {}", table.table.name), &table.url)),

@@ -37,6 +37,14 @@ pub enum LogFormat {
     Json,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum ReportFormat {
+    Text,
+    Json,
+    Markdown,
+    Html,
+}
+
 #[derive(Subcommand)]
 pub enum Command {
     /// Replay an incident in miniature, on an in-process broker and SQLite
@@ -44,6 +52,24 @@ pub enum Command {
         /// Leave the broker up until Ctrl-C, and print the job file's path
         #[arg(long)]
         keep: bool,
+    },
+    /// Write a commented job file, filled in from the topic and the database if they are given
+    Init {
+        /// Where to write it; - is standard output
+        #[arg(default_value = "job.toml")]
+        file: PathBuf,
+        /// HOST:PORT
+        #[arg(long, requires = "topic", visible_alias = "bootstrap-server")]
+        brokers: Option<String>,
+        /// The topic to replay
+        #[arg(long, requires = "brokers")]
+        topic: Option<String>,
+        /// The business database; a password in it is not written to the file
+        #[arg(long, visible_alias = "url", env = "LEDGER_URL", hide_env_values = true, value_name = "URL")]
+        database: Option<String>,
+        /// The live consumer's group
+        #[arg(long, value_name = "GROUP")]
+        live_group: Option<String>,
     },
     /// Check a job file, offline
     Validate {
@@ -69,6 +95,9 @@ pub enum Command {
         /// Resume even if the window was relative and is over an hour old
         #[arg(long)]
         resume: bool,
+        /// Stop after so many applied records, and reconcile those
+        #[arg(long, value_parser = clap::value_parser!(u64).range(1..), value_name = "N")]
+        canary: Option<u64>,
         #[command(flatten)]
         how: DeliverArgs,
     },
@@ -89,6 +118,53 @@ pub enum Command {
         job: JobArgs,
         #[command(flatten)]
         record: RecordArgs,
+    },
+    /// Show a running job's progress, rate and time left, and why it waits
+    Status {
+        #[command(flatten)]
+        job: JobName,
+        /// Again every second, until the run ends
+        #[arg(long)]
+        watch: bool,
+    },
+    /// Hold a running job's deliveries and look-ups
+    Pause(JobName),
+    /// Let a paused job go on
+    Unpause(JobName),
+    /// Change a running job's rate
+    Rate {
+        #[command(flatten)]
+        job: JobName,
+        /// Records a second, or unlimited
+        rate: String,
+    },
+    /// Stop a running job cleanly, as Ctrl-C does
+    Stop(JobName),
+    /// Print a past run's report
+    Report {
+        #[command(flatten)]
+        job: JobName,
+        /// The run [default: the latest]
+        #[arg(long, value_name = "ID")]
+        run: Option<String>,
+        /// The form of the report
+        #[arg(long, value_enum, default_value_t = ReportFormat::Text, conflicts_with = "json")]
+        format: ReportFormat,
+    },
+    /// Tell one key's story: its records, what happened to each, and its rows
+    Explain {
+        #[command(flatten)]
+        job: JobArgs,
+        /// As reports show it; the parts of a composite key joined by " / "
+        #[arg(allow_negative_numbers = true)]
+        key: String,
+    },
+    /// Print the JSON Schema of job files
+    Schema,
+    /// Print a shell's completion script
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
     },
     /// List runs, newest first
     Runs {
@@ -111,6 +187,25 @@ pub enum Command {
         #[arg(long)]
         print: bool,
     },
+}
+
+#[derive(Args)]
+pub struct JobName {
+    /// The job's file or name
+    job: PathBuf,
+}
+
+/// A file is read only for its name, so that no variable need be set.
+pub fn job_name(job: &Path) -> Result<String> {
+    let is_file =
+        job.is_file() || job.extension().is_some_and(|extension| extension == "toml") || job.components().count() > 1;
+    if is_file { Job::name_in(job) } else { Ok(job.to_string_lossy().into_owned()) }
+}
+
+impl JobName {
+    pub fn get(&self) -> Result<String> {
+        job_name(&self.job)
+    }
 }
 
 #[derive(Args)]
@@ -139,6 +234,9 @@ pub struct DeliverArgs {
     /// Keep the replay group after a success
     #[arg(long)]
     keep_group: bool,
+    /// Serve Prometheus metrics here, as in 127.0.0.1:9464
+    #[arg(long, value_name = "ADDRESS")]
+    pub metrics: Option<std::net::SocketAddr>,
     #[command(flatten)]
     record: RecordArgs,
 }
@@ -148,7 +246,7 @@ pub struct RecordArgs {
     /// Text for the report, such as the incident's number
     #[arg(long, value_name = "TEXT")]
     note: Option<String>,
-    /// Write report.json, findings.csv and applied.csv here
+    /// Write report.json, report.html, findings.csv and applied.csv here
     #[arg(long, value_name = "DIR")]
     report_dir: Option<PathBuf>,
 }

@@ -52,7 +52,8 @@ pub async fn run(keep: bool, output: Output, watcher: &Watcher) -> Result<u8> {
     let job = Job::load(&job_file, &Overrides::default())?;
     // The in-process broker cannot delete groups.
     let options = Options { keep_group: true, ..options };
-    let code = super::run::run(&job, Run::prepare(&job, &options, watcher.control()), true, output, watcher).await?;
+    let code =
+        super::run::run(&job, Run::prepare(&job, &options, watcher.control()), true, None, output, watcher).await?;
     if keep {
         let path = job_file.display();
         let invitation = format!(

@@ -37,6 +37,11 @@ pub fn start(json: bool) -> MultiProgress {
         ProgressDrawTarget::hidden()
     });
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("warn,kreplay=info"));
+    // sqlx would log the values of a URL's options that it does not know, and every statement of a migration.
+    let filter = ["sqlx_postgres::options=off", "sqlx::postgres::notice=warn"]
+        .into_iter()
+        .flat_map(str::parse)
+        .fold(filter, EnvFilter::add_directive);
     let shared = bars.clone();
     let logs = tracing_subscriber::fmt()
         .with_env_filter(filter)

@@ -2,20 +2,24 @@
 
 mod args;
 mod demo;
+mod explain;
+mod init;
 mod logs;
+mod metrics;
 mod output;
 mod peek;
 mod progress;
 mod run;
 mod runs;
+mod status;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tokio::signal::unix::{SignalKind, signal};
 
-use self::args::{Cli, Command};
+use self::args::{Cli, Command, ReportFormat};
 use self::output::Output;
 use crate::sink::Sinks;
-use crate::{Control, Error, Options, Result, Run};
+use crate::{Control, Error, Hints, Options, Result, Run, Steer};
 
 /// Runs the command that the process was started with, and exits with its code. Job files may name these sinks.
 pub fn main(sinks: &Sinks) -> ! {
@@ -49,18 +53,64 @@ async fn dispatch(cli: &Cli, sinks: &Sinks, output: Output, watcher: &progress::
         Command::Plan { job, quick } => {
             output.report(&watcher.watch(crate::plan(&job.load(sinks)?, *quick, &options, control)).await?)
         }
-        Command::Run { job, fresh, resume, how } => {
-            let (job, options) = (job.load(sinks)?, Options { fresh: *fresh, resume: *resume, ..how.options(options) });
-            run::run(&job, Run::prepare(&job, &options, control), how.yes, output, watcher).await
+        Command::Run { job, fresh, resume, canary, how } => {
+            let (job, options) =
+                (job.load(sinks)?, Options { fresh: *fresh, resume: *resume, canary: *canary, ..how.options(options) });
+            run::run(&job, Run::prepare(&job, &options, control), how.yes, how.metrics, output, watcher).await
         }
         Command::Retry { job, in_doubt, how } => {
             let (job, options) = (job.load(sinks)?, how.options(options));
-            run::run(&job, Run::prepare_retry(&job, *in_doubt, &options, control), how.yes, output, watcher).await
+            run::run(
+                &job,
+                Run::prepare_retry(&job, *in_doubt, &options, control),
+                how.yes,
+                how.metrics,
+                output,
+                watcher,
+            )
+            .await
         }
         Command::Reconcile { job, record } => {
             output.report(&watcher.watch(crate::reconcile(&job.load(sinks)?, &record.options(options), control)).await?)
         }
-        Command::Runs { job } => runs::run(job.as_deref(), &options, output).await,
+        Command::Runs { job } => {
+            runs::run(job.as_deref().map(args::job_name).transpose()?.as_deref(), &options, output).await
+        }
+        Command::Init { file, brokers, topic, database, live_group } => {
+            let hints = Hints {
+                brokers: brokers.clone(),
+                topic: topic.clone(),
+                database: database.clone(),
+                live_group: live_group.clone(),
+            };
+            init::run(file, &hints, output, control).await
+        }
+        Command::Status { job, watch } => status::show(&job.get()?, *watch, &options, output, control).await,
+        Command::Pause(job) => status::steer(&job.get()?, Steer::Pause, &options, output, control).await,
+        Command::Unpause(job) => status::steer(&job.get()?, Steer::Unpause, &options, output, control).await,
+        Command::Stop(job) => status::steer(&job.get()?, Steer::Stop, &options, output, control).await,
+        Command::Rate { job, rate } => {
+            status::steer(&job.get()?, Steer::Rate(crate::job::parse_rate(rate)?), &options, output, control).await
+        }
+        Command::Report { job, run, format } => {
+            let report = crate::stored_report(&job.get()?, run.as_deref(), &options).await?;
+            let text = match format {
+                ReportFormat::Text | ReportFormat::Json => report.to_string(),
+                ReportFormat::Markdown => report.to_markdown(),
+                ReportFormat::Html => report.to_html(),
+            };
+            Output { json: output.json || *format == ReportFormat::Json, ..output }.result(&report, text)
+        }
+        Command::Explain { job, key } => {
+            explain::show(&crate::explain(&job.load(sinks)?, key, &options, control).await?, output)
+        }
+        Command::Schema => Output { json: true, ..output }.result(&crate::schema(), ""),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut Cli::command(), "kreplay", &mut script);
+            let script = String::from_utf8_lossy(&script);
+            output.result(&serde_json::json!({ "schema": 1, "script": script }), &script)
+        }
         Command::Peek { job, count } => peek::run(&job.load(sinks)?, *count, output, control).await,
         Command::Migrate { job, print: true } => {
             let ddl = crate::migration(&job.load(sinks)?)?;

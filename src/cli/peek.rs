@@ -22,12 +22,13 @@ pub async fn run(job: &Job, count: u16, output: Output, control: &Control) -> Re
     output.result(&Document { schema: 1, records: &records }, text)
 }
 
-fn paragraph(record: &Peeked) -> String {
-    let pairs = |values: &IndexMap<String, Option<String>>| {
-        let pairs =
-            values.iter().map(|(name, value)| format!("{name} = {}", clipped(value.as_deref().unwrap_or("NULL"), 200)));
-        pairs.collect::<Vec<_>>().join(", ")
-    };
+pub fn pairs(values: &IndexMap<String, Option<String>>) -> String {
+    let pairs =
+        values.iter().map(|(name, value)| format!("{name} = {}", clipped(value.as_deref().unwrap_or("NULL"), 200)));
+    pairs.collect::<Vec<_>>().join(", ")
+}
+
+pub fn paragraph(record: &Peeked) -> String {
     let lines = [
         ("value", clipped(&record.value, 2_000)),
         ("key", pairs(&record.key)),

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressState, ProgressStyle};
 
-use crate::words::{duration, thousands};
+use crate::words::{duration, printable, thousands};
 use crate::{Control, Phase, Progress};
 
 const TICK: Duration = Duration::from_millis(200);
@@ -30,7 +30,7 @@ impl Watcher {
             _ = out.write_str(&thousands(state.per_sec() as u64))
         };
         let style =
-            ProgressStyle::with_template("{prefix:>9} [{wide_bar}] {human_pos}/{human_len}  {rate}/s  {eta} left");
+            ProgressStyle::with_template("{prefix:>9} [{wide_bar}] {human_pos}/{human_len}  {rate}/s  {eta} left{msg}");
         let style = style.unwrap_or_else(|_| ProgressStyle::default_bar()).with_key("rate", rate).progress_chars("=> ");
         let bar = self.bars.add(ProgressBar::no_length().with_style(style));
         let result = tokio::select! {
@@ -46,22 +46,23 @@ impl Watcher {
         loop {
             tokio::time::sleep(TICK).await;
             let Progress { phase, step: current, done, total } = self.control.progress();
-            let name = match phase {
-                Phase::Idle => continue,
-                Phase::Reading => "reading",
-                Phase::Comparing => "comparing",
-                Phase::Replaying => "replaying",
-            };
+            if phase == Phase::Idle {
+                continue;
+            }
+            let (name, waiting) = (phase.name(), self.control.live().waiting);
             if std::mem::replace(&mut step, current) != current {
                 bar.reset();
                 bar.set_prefix(name);
             }
             bar.set_length(total.max(done));
             bar.set_position(done);
+            bar.set_message(
+                waiting.as_deref().map(|why| format!("\n{:>9} {}", "waiting", printable(why))).unwrap_or_default(),
+            );
             if self.bars.is_hidden() && logged_at.elapsed() >= LOG_EVERY {
                 logged_at = Instant::now();
                 let (rate, left) = (bar.per_sec() as u64, duration(bar.eta()));
-                tracing::info!(done, total, rate, left, "{name}");
+                tracing::info!(done, total, rate, left, waiting, "{name}");
             }
         }
     }

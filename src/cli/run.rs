@@ -10,6 +10,7 @@ pub async fn run(
     job: &Job,
     prepare: impl Future<Output = Result<Run>>,
     yes: bool,
+    metrics: Option<std::net::SocketAddr>,
     output: Output,
     watcher: &Watcher,
 ) -> Result<u8> {
@@ -21,6 +22,9 @@ pub async fn run(
     }
     let control = watcher.control();
     let run = prepare.await?;
+    if let Some(address) = metrics {
+        super::metrics::serve(address, job.name(), control).await?;
+    }
     output.aside(&run.plan());
     if !yes {
         control.until_stopped(confirm()).await?;

@@ -9,10 +9,9 @@ pub type Text = Spanned<String>;
 pub type Selectors = Spanned<IndexMap<String, Spanned<Value>>>;
 
 /// Keys of the job format that this version does not have, by table. They are refused rather than ignored.
-pub const NOT_BUILT: [(&str, &[&str]); 4] = [
-    ("", &["schedule", "notify"]),
+pub const NOT_BUILT: [(&str, &[&str]); 3] = [
+    ("", &["schedule"]),
     ("source", &["topics", "schema_registry", "filter", "client_config", "bytes_per_second"]),
-    ("limit", &["max_pause", "guard"]),
     ("idempotency", &["version", "redo"]),
 ];
 
@@ -28,6 +27,13 @@ pub struct JobFile {
     pub sink: Option<Spanned<de::IgnoredAny>>,
     pub errors: Option<Errors>,
     pub reconcile: Option<Spanned<Reconcile>>,
+    pub notify: Option<Notify>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub struct Notify {
+    pub url: Text,
 }
 
 #[derive(Deserialize)]
@@ -66,6 +72,20 @@ pub struct Limit {
     pub concurrency: Option<Spanned<Whole>>,
     pub lookup_duty: Option<Spanned<f64>>,
     pub max_applied: Option<Spanned<Whole>>,
+    pub max_pause: Option<Text>,
+    #[serde(default)]
+    pub guard: Vec<Spanned<Guard>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub struct Guard {
+    #[serde(rename = "type")]
+    pub kind: Text,
+    pub max: f64,
+    pub abort: Option<f64>,
+    pub url: Option<Text>,
+    pub query: Option<Text>,
 }
 
 #[derive(Deserialize)]

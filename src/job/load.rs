@@ -20,7 +20,7 @@ pub type Check<T> = Result<T, Fault>;
 
 /// An error, and the bytes of the file that are to blame.
 pub struct Fault {
-    error: Error,
+    pub error: Error,
     span: Option<Range<usize>>,
 }
 
@@ -201,8 +201,12 @@ fn substitute(mut text: &str, variable: impl Fn(&str) -> Option<String>) -> Resu
 }
 
 /// The second group of each pattern is the secret.
-const URL_PASSWORD: [&str; 3] =
-    [r"(://[^:/\s]*:)(.*)@", r"(\w:)([^/].*)@", r#"(?i)([?&;]\w*(?:password|pwd|key|sig|signature)=)([^&"\s]*)"#];
+const URL_PASSWORD: [&str; 4] = [
+    r#"(https?://[^/\s"']*/)([^\s"']*)"#,
+    r"(://[^:/\s]*:)(.*)@",
+    r"(\w:)([^/].*)@",
+    r#"(?i)([?&;]\w*(?:password|pwd|key|sig|signature)=)([^&"\s]*)"#,
+];
 const NAMED_SECRET: [&str; 1] = [
     r#"(?i)((?:pass|pwd|secret|token|jaas|pem|oauthbearer|credential|authorization|cookie|api.?key)[\w."']*\s*[=:\s])(.*)"#,
 ];

@@ -2,19 +2,24 @@
 
 mod bound;
 mod file;
+mod guard;
 mod identity;
+mod limit;
 mod load;
+mod schema;
 mod sink;
 mod source;
 mod tables;
 mod window;
 
-use std::num::{NonZeroU32, NonZeroU64};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub(crate) use bound::{Bound, parse_zone};
+pub(crate) use guard::{Gauge, Guard};
 pub(crate) use identity::Fingerprint;
+pub(crate) use limit::{Limit, parse_rate};
+pub use schema::schema;
 pub use sink::Order;
 pub(crate) use sink::{
     CommandSpec, Effect, FileFormat, FileSpec, HttpSpec, KafkaSpec, Sink, SinkKind, Statement, Target,
@@ -26,6 +31,7 @@ pub(crate) use window::{Extent, Gaps, Lateness, Window};
 use self::load::{Check, Fault};
 use crate::error::{Error, Result};
 use crate::sink::Sinks;
+use crate::web::WebUrl;
 
 /// Command-line values that replace the file's.
 #[derive(Debug, Clone, Default)]
@@ -56,17 +62,7 @@ pub struct Job {
     pub(crate) reconcile: Option<Reconcile>,
     /// How long the check waits for the next of the keys that were sent.
     pub(crate) settle: Duration,
-}
-
-#[derive(Debug, Clone)]
-pub(crate) struct Limit {
-    /// Records a second; `None` is unlimited.
-    pub rate: Option<NonZeroU32>,
-    pub bytes_per_second: Option<NonZeroU64>,
-    pub batch: Option<usize>,
-    pub concurrency: Option<usize>,
-    pub lookup_duty: f64,
-    pub max_applied: Option<u64>,
+    pub(crate) notify: Option<WebUrl>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -111,6 +107,15 @@ impl Job {
         Some(self.sink.as_ref()?.describe(self.idempotency.as_ref().and_then(|spec| spec.url.as_ref())))
     }
 
+    /// Whether the check reads any table but the one in which kreplay itself only claims.
+    pub(crate) fn has_witness(&self) -> bool {
+        let claims = self.idempotency.as_ref().and_then(|spec| spec.table.as_ref());
+        let is_only_claimed = |table: &TableName| {
+            self.claims() && Some(table) == claims && self.sink.as_ref().and_then(Sink::table) != Some(&table.name)
+        };
+        self.reconcile.as_ref().map(|spec| &spec.table).or(claims).is_some_and(|table| !is_only_claimed(table))
+    }
+
     pub(crate) fn uses_own_table(&self) -> bool {
         self.idempotency.as_ref().is_some_and(Idempotency::is_own_table)
     }
@@ -135,6 +140,10 @@ impl Job {
         let sink = sink.map(|sink| Sink::check(sink, &source, base, url.as_ref(), sinks)).transpose()?;
         let idempotency = Idempotency::check(file, url, sink.as_ref(), &source)?;
         let reconcile = Reconcile::check(file, idempotency.as_ref(), sink.as_ref(), &source, base)?;
+        let database =
+            idempotency.as_ref().and_then(|spec| spec.url.as_ref()).or(reconcile.as_ref().map(|spec| &spec.table.url));
+        let guards =
+            Guard::check_all(file.limit.as_ref().map_or(&[], |limit| &limit.get_ref().guard), database, &source, base)?;
         let errors = file.errors.as_ref();
         let dead_letters = errors.and_then(|errors| errors.dead_letter_topic.as_ref());
         if let Some(topic) = dead_letters.filter(|topic| *topic.get_ref() == source.topic) {
@@ -147,10 +156,15 @@ impl Job {
         let settle = duration(file.reconcile.as_ref().and_then(|section| section.get_ref().settle.as_ref()))?;
         Ok(Self {
             settle: settle.unwrap_or(Duration::from_secs(if is_immediate { 0 } else { 60 })),
+            notify: file
+                .notify
+                .as_ref()
+                .map(|file::Notify { url }| WebUrl::parse(url.get_ref()).map_err(Fault::at(url)))
+                .transpose()?,
             dead_letter_topic: dead_letters.map(source::topic_name).transpose()?,
             name,
             path: path.to_owned(),
-            limit: Limit::check(file, overrides, sink.as_ref())?,
+            limit: Limit::check(file, overrides, sink.as_ref(), guards)?,
             errors: Errors {
                 max_failed: within(errors.and_then(|e| e.max_failed.as_ref()), 0, u64::MAX)?.unwrap_or(100),
                 retries: within(errors.and_then(|e| e.retries.as_ref()), 0, 1_000)?.unwrap_or(8) as u32,
@@ -160,54 +174,6 @@ impl Job {
             idempotency,
             sink,
             reconcile,
-        })
-    }
-}
-
-impl Limit {
-    fn check(file: &file::JobFile, overrides: &Overrides, sink: Option<&Sink>) -> Check<Self> {
-        const RATE: &str = "Set `rate` under [limit] to a whole number of records a second, or to \"unlimited\".";
-        let section = file.limit.as_ref().map(toml::Spanned::get_ref);
-        let parse_rate = |text: &str| match text.trim() {
-            "unlimited" => Ok(None),
-            number => number.parse().map(Some).map_err(|_| Error::job(format!("`{text}` is not a rate"), RATE)),
-        };
-        let rate = match (&overrides.rate, section.and_then(|limit| limit.rate.as_ref())) {
-            (Some(rate), _) => parse_rate(rate)?,
-            (None, Some(rate)) => parse_rate(&file::scalar(rate.get_ref())).map_err(Fault::at(rate))?,
-            (None, None) if sink.is_none() => None,
-            (None, None) => {
-                return Err(Fault::near(file.limit.as_ref())(Error::job("the job has no `limit.rate`", RATE)));
-            }
-        };
-        let lookup_duty = match section.and_then(|limit| limit.lookup_duty.as_ref()) {
-            Some(duty) if (0.01..=1.0).contains(duty.get_ref()) => *duty.get_ref(),
-            Some(duty) => return Err(Fault::new(duty, "`lookup_duty` is out of range", "Set it from 0.01 to 1.")),
-            // An audit that names no rate has not asked for full speed.
-            None if rate.is_none()
-                && (overrides.rate.is_some() || section.is_some_and(|limit| limit.rate.is_some())) =>
-            {
-                1.0
-            }
-            None => 0.25,
-        };
-        let concurrency = section.and_then(|limit| limit.concurrency.as_ref());
-        let has_one_writer = sink.is_some_and(|sink| matches!(sink.kind, SinkKind::File(_) | SinkKind::Kafka(_)));
-        if let Some(many) = concurrency.filter(|count| count.get_ref().0 > 1 && has_one_writer) {
-            return Err(Fault::new(
-                many,
-                "this sink has one writer, which keeps each partition in order",
-                "Remove `concurrency`.",
-            ));
-        }
-        Ok(Self {
-            rate,
-            lookup_duty,
-            bytes_per_second: within(section.and_then(|limit| limit.bytes_per_second.as_ref()), 1, u64::MAX)?
-                .and_then(NonZeroU64::new),
-            batch: within(section.and_then(|limit| limit.batch.as_ref()), 1, 100_000)?.map(|batch| batch as usize),
-            concurrency: within(concurrency, 1, 1_024)?.map(|count| count as usize),
-            max_applied: within(section.and_then(|limit| limit.max_applied.as_ref()), 1, u64::MAX)?,
         })
     }
 }

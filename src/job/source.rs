@@ -90,6 +90,14 @@ impl Properties {
 }
 
 impl Source {
+    /// With every default.
+    pub fn plain(brokers: &str, topic: &str) -> Result<Self> {
+        let keys = toml::Table::from_iter([("brokers".into(), brokers.into()), ("topic".into(), topic.into())]);
+        toml::from_str(&keys.to_string())
+            .map_err(Fault::from)
+            .and_then(|file| Self::check(&file))
+            .map_err(|fault| fault.error)
+    }
     pub(super) fn check(file: &file::Source) -> Check<Self> {
         let formats = [("json", Format::Json), ("text", Format::Text), ("bytes", Format::Bytes)];
         let format =

@@ -6,10 +6,10 @@ use toml::{Spanned, Value};
 
 use super::file::{self, JobFile, Names, Text};
 use super::load::{Check, Fault};
-use super::{Sink, SinkKind, Source};
+use super::{Sink, SinkKind, Source, Statement};
 use crate::error::{Error, Result};
 use crate::record::{Kind, Mapping, Selector, number};
-use crate::sql::DatabaseUrl;
+use crate::sql::{DatabaseUrl, Template};
 use crate::words;
 
 /// The claim table that `kreplay migrate` creates.
@@ -37,6 +37,9 @@ pub(crate) struct Idempotency {
 pub(crate) struct Reconcile {
     pub table: TableName,
     pub key: Mapping,
+    /// Constant parts of the idempotency key. They join the default key if this table has such columns, for its other
+    /// rows are then of another kind.
+    pub scope: Mapping,
     /// `where`.
     pub counted: Option<String>,
     pub rows: Selector,
@@ -241,19 +244,17 @@ impl Reconcile {
             check_written(&key, columns, claims_here).map_err(Fault::near(job.sink.as_ref()))?;
         }
         let counted = predicate(file.counted.as_ref())?.or(claims_here.and_then(|spec| spec.done.clone()));
-        if counted.is_none()
-            && sink.is_some_and(|sink| {
-                sink.statement_list().iter().any(|statement| statement.template.updates(&table.name))
-            })
-        {
-            return Err(fault(
-                &format!(
-                    "the statements update {}, so its rows are there whether or not a record was applied",
-                    table.name
-                ),
-                "Say which rows show the effect, as in where = \"status = 'PAID'\" under [reconcile].",
-            ));
+        if claims_here.is_none() {
+            check_statements(sink.map_or(&[], Sink::statement_list), &table.name, counted.is_some())
+                .map_err(Fault::near(section))?;
         }
+        let mut scope = idempotency
+            .filter(|_| file.key.is_none() && claims_here.is_none())
+            .map(|spec| spec.key.clone())
+            .unwrap_or_default();
+        scope.retain(|name, part| {
+            part.as_constant().is_some() && written_here.is_none_or(|columns| find(columns, name) == Some(part))
+        });
         let mut checked = source.mapping(file.compare.as_ref())?;
         let has_compare = !checked.is_empty();
         let sum = pick(file.sum.as_ref(), &mut checked, sink_values)?;
@@ -269,6 +270,7 @@ impl Reconcile {
             allow_scan: file.allow_scan,
             table,
             key,
+            scope,
             counted,
             checked,
             has_compare,
@@ -318,6 +320,32 @@ fn explicit_key(
         name => [named(name)].into_iter().collect::<Result<Mapping>>(),
     }?;
     check_key(&key).map(|()| key)
+}
+
+/// A row must mean that its record was applied.
+fn check_statements(statements: &[Statement], table: &str, has_condition: bool) -> Result<()> {
+    const SAY: &str = "Say which rows show the effect, as in where = \"status = 'PAID'\" under [reconcile]";
+    let any = |test: fn(&Template, &str) -> bool| statements.iter().any(|statement| test(&statement.template, table));
+    if any(Template::deletes) && !any(Template::inserts) {
+        return Err(Error::job(
+            format!("the statements delete from {table}, so a row there shows no effect"),
+            "Reconcile against another table, or none.",
+        ));
+    }
+    if !has_condition && (any(Template::updates) || any(Template::deletes)) {
+        return Err(Error::job(
+            format!("the statements update {table}, so its rows are there whether or not a record was applied"),
+            format!("{SAY}."),
+        ));
+    }
+    if !has_condition && !statements.is_empty() && !any(Template::inserts) {
+        let remedy = format!("{SAY}; or, if a procedure or trigger inserts them, where = \"1 = 1\".");
+        return Err(Error::job(
+            format!("no statement inserts into {table}, so its rows may have been there all along"),
+            remedy,
+        ));
+    }
+    Ok(())
 }
 
 /// Rows that lack their key could never be found again.

@@ -109,6 +109,11 @@ impl Cluster {
         })
     }
 
+    /// Every partition, as an empty stretch.
+    pub fn partitions(&self) -> Vec<Stretch> {
+        self.partitions.iter().map(|partition| Stretch::new(&self.source.topic, *partition, 0..0)).collect()
+    }
+
     /// For use once work has begun, when a restarting broker is worth waiting for.
     pub fn patient(&self) -> Self {
         Self { patience: self.source.stall_timeout, ..self.clone() }
@@ -180,9 +185,17 @@ impl Cluster {
 
     /// What a group has committed in each partition.
     pub async fn committed(&self, group: &str, partitions: &[Stretch]) -> Result<Vec<Option<i64>>> {
+        self.committed_through(Arc::new(Consumer::new(&self.source, Some(group), false, &[])?), group, partitions).await
+    }
+
+    pub(super) async fn committed_through(
+        &self,
+        consumer: Arc<Consumer>,
+        group: &str,
+        partitions: &[Stretch],
+    ) -> Result<Vec<Option<i64>>> {
         let (group, partitions) = (group.to_owned(), partitions.to_vec());
         self.blocking(move |cluster| {
-            let consumer = Consumer::new(&cluster.source, Some(&group), false, &[])?;
             // A new cluster makes its offsets topic at the first such question, which takes a while.
             let ask = || {
                 offsets(

@@ -44,14 +44,13 @@ pub(super) struct Cursor {
     pub next: i64,
     /// Where `lateness` ended the reading.
     pub gave_up_at: Option<i64>,
-    /// The broker has no more committed records for now, although the stretch goes on.
-    pub held_back: bool,
+
     streak: u32,
 }
 
 impl Cursor {
     pub fn new(stretch: Stretch) -> Self {
-        Self { next: stretch.offsets.start, stretch, gave_up_at: None, held_back: false, streak: 0 }
+        Self { next: stretch.offsets.start, stretch, gave_up_at: None, streak: 0 }
     }
 
     pub fn is_done(&self) -> bool {
@@ -68,7 +67,7 @@ impl Cursor {
         let counts = (self.next..self.stretch.offsets.end).contains(&offset)
             && (only.is_empty() || only.iter().any(|range| range.contains(&offset)));
         self.reach(offset + 1);
-        self.held_back = false;
+
         if !counts {
             return Place::Outside;
         }

@@ -4,6 +4,7 @@ mod client;
 mod cluster;
 mod cursor;
 mod group;
+mod lag;
 mod publisher;
 #[allow(unsafe_code)]
 mod raw;
@@ -14,6 +15,7 @@ use std::ops::Range;
 pub(crate) use cluster::{Cluster, Seek, TopicSettings};
 pub(crate) use cursor::{LATE_STREAK, Place, Times};
 pub(crate) use group::ReplayGroup;
+pub(crate) use lag::GroupLag;
 pub(crate) use publisher::{Outgoing, Publisher};
 pub(crate) use reader::{Coverage, Reader, Reading};
 
@@ -36,6 +38,16 @@ impl Stretch {
     /// The same partition, between other offsets.
     pub fn over(&self, offsets: Range<i64>) -> Self {
         Self { offsets, ..self.clone() }
+    }
+
+    /// The same partition, at just these offsets, which must be in order.
+    pub fn only_at(&self, offsets: impl Iterator<Item = i64>) -> Self {
+        let only: Vec<_> = offsets.map(|offset| offset..offset + 1).collect();
+        Self {
+            offsets: only.first().zip(only.last()).map_or(0..0, |(first, last)| first.start..last.end),
+            only,
+            ..self.clone()
+        }
     }
 
     pub fn is_in_partition_of(&self, other: &Self) -> bool {

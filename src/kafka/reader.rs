@@ -232,10 +232,7 @@ impl<'a> Pass<'a> {
         let rest = cursor.stretch.over(cursor.next..cursor.stretch.offsets.end);
         match code {
             _ if cursor.is_done() => {}
-            Code::PartitionEOF => {
-                cursor.reach(message.offset());
-                cursor.held_back = true;
-            }
+            Code::PartitionEOF => cursor.reach(message.offset()),
             Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::LogTruncation => {
                 return Err(self.lost(rest, &detail));
             }
@@ -245,7 +242,6 @@ impl<'a> Pass<'a> {
             | Code::UnknownTopic
             | Code::UnknownTopicId
             | Code::BrokerTransportFailure => {
-                cursor.held_back = false;
                 self.last_error = Some(detail.into_owned());
             }
             // Anything else may have skipped records, as a bad checksum does.
@@ -298,7 +294,13 @@ impl<'a> Pass<'a> {
     fn give_up_waiting(&mut self) -> Result<()> {
         let waiting: Vec<_> = self.unfinished.drain(..).map(|slot| &self.cursors[slot]).collect();
         let rests = waiting.iter().map(|cursor| cursor.stretch.over(cursor.next..cursor.stretch.offsets.end));
-        if waiting.iter().all(|cursor| cursor.held_back) {
+        // For a client that reads only committed records, the end is where the first open transaction starts.
+        let stable_end = |stretch: &Stretch| {
+            self.consumer.fetch_watermarks(&stretch.topic, stretch.partition, REQUEST_TIMEOUT).map(|(_, end)| end)
+        };
+        if waiting.iter().all(|cursor| {
+            self.reading.committed_only && stable_end(&cursor.stretch).is_ok_and(|end| end <= cursor.next)
+        }) {
             self.coverage.held_back = rests.collect();
             return Ok(());
         }

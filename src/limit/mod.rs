@@ -24,12 +24,11 @@ pub(crate) fn backoff(earlier_failures: u32) -> Duration {
 ///
 /// The bucket spaces the sends. That is not enough: what a stalled destination holds up arrives together with what
 /// is sent next. So the ledger also counts what is in flight, and what has just arrived.
+#[derive(Default)]
 pub(crate) struct Pace {
-    bucket: DefaultDirectRateLimiter,
-    most_batch: usize,
     ledger: Mutex<Ledger>,
-    /// First come, first served, so that small batches cannot starve a large one.
-    turn: tokio::sync::Mutex<()>,
+    /// With its rate. Waiting for the lock is first come, first served, so small batches cannot starve a large one.
+    bucket: tokio::sync::Mutex<Option<(NonZeroU32, DefaultDirectRateLimiter)>>,
 }
 
 /// The right to send some records. Drop it when the answer is in.
@@ -42,45 +41,49 @@ pub(crate) struct Permit {
 }
 
 impl Pace {
-    pub fn new(rate: NonZeroU32) -> Arc<Self> {
-        // Half the burst: a timer that wakes late then loses no tokens.
-        let most_batch = (rate.get() / 40).max(1);
-        let burst = NonZeroU32::MIN.saturating_add(2 * most_batch - 1);
-        Arc::new(Self {
-            bucket: RateLimiter::direct(
-                Quota::per_second(rate.min(NonZeroU32::MIN.saturating_add(999_999_999))).allow_burst(burst),
-            ),
-            most_batch: most_batch as usize,
-            ledger: Mutex::new(Ledger::new(u64::from(rate.get()) + u64::from(rate.get() / 20).max(1))),
-            turn: tokio::sync::Mutex::new(()),
-        })
-    }
-
-    pub fn most_batch(&self) -> usize {
-        self.most_batch
+    /// Half the burst: a timer that wakes late then loses no tokens.
+    pub fn most_batch(rate: NonZeroU32) -> u32 {
+        (rate.get() / 40).max(1)
     }
 
     fn ledger(&self) -> MutexGuard<'_, Ledger> {
         self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Waits until a batch of so many records may go.
-    pub async fn admit(self: &Arc<Self>, records: usize) -> Permit {
-        let records = records.min(self.most_batch) as u32;
-        let _turn = self.turn.lock().await;
+    /// Whether, after its first second, clearly less is being sent than the rate allows.
+    pub fn is_underused(&self, rate: NonZeroU32) -> bool {
+        self.ledger().last_second(Instant::now()).is_some_and(|records| records < u64::from(rate.get()) * 4 / 5)
+    }
+
+    /// Waits until a batch of so many records may go. `rate` is asked again after every wait; if it then gives none,
+    /// or one that the batch is too large for, there is no permit.
+    pub async fn admit(self: &Arc<Self>, records: usize, rate: impl Fn() -> Option<NonZeroU32>) -> Option<Permit> {
+        let (records, mut bucket) = (NonZeroU32::new(records.try_into().ok()?)?, self.bucket.lock().await);
         loop {
-            let room_in = self.ledger().wait_for(records, Instant::now());
-            let wait = room_in.or_else(|| {
-                let refusal = self.bucket.check_n(NonZeroU32::new(records)?).ok()?.err()?;
-                Some(refusal.wait_time_from(self.bucket.clock().now()))
+            let rate = rate().filter(|rate| records.get() <= Self::most_batch(*rate))?;
+            // A new bucket starts full, which the ledger makes up for.
+            bucket.take_if(|(known, _)| *known != rate);
+            let (_, tokens) = bucket.get_or_insert_with(|| {
+                let quota = Quota::per_second(rate.min(NonZeroU32::MIN.saturating_add(999_999_999)));
+                (
+                    rate,
+                    RateLimiter::direct(
+                        quota.allow_burst(NonZeroU32::MIN.saturating_add(2 * Self::most_batch(rate) - 1)),
+                    ),
+                )
             });
-            match wait {
+            let room_in = self.ledger().wait_for(
+                records.get(),
+                u64::from(rate.get()) + u64::from(rate.get() / 20).max(1),
+                Instant::now(),
+            );
+            match room_in.or_else(|| Some(tokens.check_n(records).ok()?.err()?.wait_time_from(tokens.clock().now()))) {
                 Some(wait) => tokio::time::sleep(wait).await,
                 None => break,
             }
         }
-        self.ledger().send(records);
-        Permit { pace: self.clone(), records, sent_at: Instant::now(), delivered: false }
+        self.ledger().send(records.get());
+        Some(Permit { pace: self.clone(), records: records.get(), sent_at: Instant::now(), delivered: false })
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Plan, Sample};
 use crate::books::{Asked, Books, Lookup, Standing};
+use crate::control::Control;
 use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::kafka::Cluster;
@@ -43,7 +44,7 @@ pub(super) async fn check(
         notes.push("No record from before the window could show that the key matches the live consumer's.".into());
         return Ok(notes);
     }
-    let mut lookup = Lookup::new(job, books);
+    let mut lookup = Lookup::new(job, books, &Control::default());
     lookup.reads_all_claims = true;
     let entries = lookup.entries(&asked).await?;
     let claims = books.claims.as_ref().filter(|_| !spec.is_own_table());

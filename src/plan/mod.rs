@@ -93,11 +93,16 @@ impl Plan {
 
     /// Offsets that are likely to be in the window. Markers and compaction make this more than its records.
     pub fn likely_records(&self) -> u64 {
+        self.likely_counts().sum()
+    }
+
+    /// The same, by slot.
+    pub fn likely_counts(&self) -> impl Iterator<Item = u64> {
         let likely = |(stretch, end): (&Stretch, &i64)| match stretch.only.as_slice() {
             [] => stretch.over(stretch.offsets.start..*end).len(),
             ranges => ranges.iter().map(|range| stretch.over(range.clone()).len()).sum(),
         };
-        self.stretches.iter().zip(&self.likely_ends).map(likely).sum()
+        self.stretches.iter().zip(&self.likely_ends).map(likely)
     }
 
     pub fn tail(&self) -> u64 {

@@ -23,8 +23,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub(crate) struct Sample {
     /// The timestamps closest to the window, before and after it.
     pub nearest: (Option<i64>, Option<i64>),
-    /// The sink's values for one record of the window.
-    pub effect: Option<Vec<u8>>,
+    /// The sink's values for a few records of the window.
+    pub effects: Rows,
     /// Key and claim key, in turn, of records from before the window.
     pub(super) earlier_keys: Rows,
     in_window: usize,
@@ -88,7 +88,7 @@ impl Reader for Probe {
                 .zip(&mut sample.has_field)
                 .for_each(|((field, _), has)| *has = *has || field.is_in(&decoded));
             match selected {
-                Ok(selected) if sample.effect.is_none() => sample.effect = Some(selected.effect.as_bytes().to_vec()),
+                Ok(selected) if sample.effects.len() < 5 => sample.effects.push(selected.effect),
                 Err(problem) if sample.example.is_none() => sample.example = Some((record.id(), problem.to_string())),
                 _ => {}
             }

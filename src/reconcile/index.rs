@@ -1,6 +1,6 @@
 //! The window, read once and sorted by key.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::sync::{Arc, Mutex};
 
 use super::entry::Entry;
@@ -24,6 +24,8 @@ pub(crate) struct Contents {
     /// By slot, from the first record of the window to just past its last.
     pub spans: Vec<Stretch>,
     pub coverage: Coverage,
+    /// The window's limits in epoch milliseconds; where it has none, those of its records.
+    pub times: Option<Range<i64>>,
 }
 
 pub(crate) struct Index {
@@ -68,9 +70,11 @@ impl Index {
             entry: Vec::new(),
             spare: Vec::new(),
         };
+        let limits = reading.times;
         let (Indexer { contents, sorter, .. }, coverage) = reading.spawn(&cluster.source, control, indexer).await?;
         let entries = tokio::task::spawn_blocking(|| sorter.finish()).await?.map_err(spill_failure)?;
-        Ok(Self { contents: Contents { coverage, ..contents }, entries: Arc::new(Mutex::new(entries)) })
+        let times = contents.times.clone().map(|seen| limits.from.unwrap_or(seen.start)..limits.to.unwrap_or(seen.end));
+        Ok(Self { contents: Contents { coverage, times, ..contents }, entries: Arc::new(Mutex::new(entries)) })
     }
 }
 
@@ -80,6 +84,10 @@ impl Reader for Indexer {
         let span = &mut contents.spans[slot].offsets;
         *span = if span.is_empty() { record.offset } else { span.start }..record.offset + 1;
         contents.in_window += 1;
+        if let Some(millis) = record.timestamp {
+            let known = contents.times.take().unwrap_or(millis..millis);
+            contents.times = Some(known.start.min(millis)..known.end.max(millis.saturating_add(1)));
+        }
         if layout.filters_out(&record) {
             contents.filtered += 1;
         } else if layout.is_keyed() {

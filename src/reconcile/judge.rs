@@ -7,7 +7,7 @@ use super::{Audit, Comparison, Contents};
 use crate::books::{Books, Entries, Standing};
 use crate::error::Result;
 use crate::record::{Cell, Field, Position, Row};
-use crate::report::{Finding, Reason, Sheets};
+use crate::report::{Damage, Finding, Reason, Sheets};
 use crate::sql::Sql;
 use crate::state::Settled;
 use crate::words;
@@ -27,7 +27,11 @@ impl<'a> Judge<'a> {
             books: of.books,
             contents,
             sheets,
-            audit: Audit { sums: Sums::new(of.job.reconcile.as_ref()), ..Audit::default() },
+            audit: Audit {
+                sums: Sums::new(of.job.reconcile.as_ref()),
+                damage: contents.times.clone().and_then(Damage::over),
+                ..Audit::default()
+            },
         }
     }
 
@@ -44,6 +48,8 @@ impl<'a> Judge<'a> {
             self.audit.sums.add(Side::Applied, winner.checked, winner.rows);
             self.sheets.applied(winner.key, &self.contents.spans[winner.at.slot], winner.at.offset, winner.checked)?;
         }
+        self.audit.keys.conflicting += u64::from(!group.rivals.is_empty());
+        group.rivals.iter().try_for_each(|rival| self.conflict(winner, rival))?;
         if settled == Some(Settled::Declined) && standing != Standing::Booked {
             return Ok(());
         }
@@ -63,6 +69,9 @@ impl<'a> Judge<'a> {
             (Some(_), wanted) => found >= wanted,
         };
         self.audit.keys.expected += 1;
+        if let Some(damage) = &mut self.audit.damage {
+            damage.add(winner.timestamp, !is_present, settled == Some(Settled::Applied));
+        }
         if is_present {
             self.audit.keys.present += 1;
         } else {
@@ -70,25 +79,30 @@ impl<'a> Judge<'a> {
         }
         if found > expected.rows {
             self.audit.keys.duplicated += 1;
-            self.find(expected, |_| Finding::of(Reason::Duplicated).with_values("rows", expected.rows, found))?;
+            self.find(expected, Reason::Duplicated, |_, finding| finding.with_values("rows", expected.rows, found))?;
         }
         if found > 0 && !expected.is_checkable() {
             self.audit.unchecked += 1;
-            self.find(expected, |_| Finding::of(Reason::Unchecked).with_detail("the record's values cannot be read"))?;
+            self.find(expected, Reason::Unchecked, |_, finding| {
+                finding.with_detail("the record's values cannot be read")
+            })?;
         } else if let Some((field, ours, theirs)) =
             agreeing.is_none().then(|| self.difference(expected, rows)).flatten()
         {
             self.audit.keys.mismatched += 1;
-            self.find(expected, |_| Finding::of(Reason::Mismatched).with_values(&field.name, ours, theirs))?;
+            self.find(expected, Reason::Mismatched, |_, finding| finding.with_values(&field.name, ours, theirs))?;
         }
-        self.audit.keys.conflicting += u64::from(!group.rivals.is_empty());
-        group.rivals.iter().try_for_each(|rival| self.conflict(winner, rival))
+        Ok(())
     }
 
     fn count_records(&mut self, group: &Group<'_>, standing: Standing<'_>, settled: Option<Settled>) {
         self.audit.repeated += group.records - 1;
         self.audit.declined += u64::from(settled == Some(Settled::Declined));
+        if matches!(settled, Some(Settled::Failed | Settled::InDoubt)) {
+            self.audit.set_aside.insert(group.winner.at);
+        }
         match standing {
+            Standing::Booked if settled == Some(Settled::InDoubt) => self.audit.confirmed.insert(group.winner.at),
             _ if settled.is_some() => {}
             Standing::Booked | Standing::ClaimedOnly => self.audit.already_applied += 1,
             Standing::Absent => self.audit.wanted.insert(group.winner.at),
@@ -128,19 +142,21 @@ impl<'a> Judge<'a> {
                 self.audit.dropped.insert(entry.at);
             }
         }
-        self.find(entry, |judge| {
-            let (reason, detail) = match (settled, standing) {
-                (_, Standing::ClaimedOnly) => (Reason::Missing, "its key is claimed, so it is not delivered again"),
-                (Some(Settled::Failed), _) => (Reason::Failed, judge.stored_reason(entry.at)),
-                (Some(Settled::InDoubt), _) => (Reason::InDoubt, judge.stored_reason(entry.at)),
-                (_, Standing::Booked) => (Reason::Missing, "it has some of its rows, so it is not delivered again"),
-                (_, Standing::InDoubt) => (Reason::InDoubt, Standing::DOUBT),
-                (_, Standing::Unfit(trouble)) => (Reason::Missing, trouble),
-                (Some(_), _) => (Reason::Missing, "the sink acknowledged it"),
-                (None, _) => (Reason::Missing, ""),
-            };
+        let (reason, detail) = match (settled, standing) {
+            (_, Standing::ClaimedOnly) => (Reason::Missing, Some("its key is claimed, so it is not delivered again")),
+            (Some(Settled::Failed), _) => (Reason::Failed, None),
+            (Some(Settled::InDoubt), _) => (Reason::InDoubt, None),
+            (_, Standing::Booked) => (Reason::Missing, Some("it has some of its rows, so it is not delivered again")),
+            (_, Standing::InDoubt) => (Reason::InDoubt, Some(Standing::DOUBT)),
+            (_, Standing::Unfit(trouble)) => (Reason::Missing, Some(trouble)),
+            (Some(_), _) => (Reason::Missing, Some("the sink acknowledged it")),
+            (None, _) => (Reason::Missing, Some("")),
+        };
+        self.find(entry, reason, |judge, finding| {
             let remedy = (standing == Standing::ClaimedOnly).then(|| judge.release_sql(entry)).flatten();
-            Finding { remedy, ..Finding::of(reason).with_values("rows", entry.rows, found).with_detail(detail) }
+            let finding =
+                if judge.books.has_tables() { finding.with_values("rows", entry.rows, found) } else { finding };
+            Finding { remedy, ..finding.with_detail(detail.unwrap_or_else(|| judge.stored_reason(entry.at))) }
         })
     }
 
@@ -163,11 +179,11 @@ impl<'a> Judge<'a> {
     }
 
     fn conflict(&mut self, winner: &Entry<'_>, rival: &Entry<'_>) -> Result<()> {
-        self.find(rival, |judge| {
+        self.find(rival, Reason::Conflicting, |judge, finding| {
             let first = &judge.contents.spans[winner.at.slot];
             let detail =
                 format!("it differs from {}:{}:{}, which came first", first.topic, first.partition, winner.at.offset);
-            let finding = Finding::of(Reason::Conflicting).with_detail(&detail);
+            let finding = finding.with_detail(&detail);
             match judge.difference(winner, [rival.checked].into_iter()) {
                 Some((field, ours, theirs)) => finding.with_values(&field.name, ours, theirs),
                 None => finding,
@@ -175,18 +191,28 @@ impl<'a> Judge<'a> {
         })
     }
 
-    fn find(&mut self, entry: &Entry<'_>, describe: impl FnOnce(&Self) -> Finding) -> Result<()> {
-        self.find_at(entry.at, |judge| Finding { key: Some(entry.key.to_string()), ..describe(judge) })
+    fn find(
+        &mut self,
+        entry: &Entry<'_>,
+        reason: Reason,
+        describe: impl FnOnce(&Self, Finding) -> Finding,
+    ) -> Result<()> {
+        self.find_at(entry.at, reason, |judge, finding| {
+            describe(judge, Finding { key: Some(entry.key.to_string()), ..finding })
+        })
     }
 
     /// Most findings of a plan are only counted, so none is worded before it is wanted.
-    fn find_at(&mut self, at: Position, describe: impl FnOnce(&Self) -> Finding) -> Result<()> {
-        if !self.sheets.count_finding() {
+    fn find_at(
+        &mut self,
+        at: Position,
+        reason: Reason,
+        describe: impl FnOnce(&Self, Finding) -> Finding,
+    ) -> Result<()> {
+        if !self.sheets.count_finding(reason) {
             return Ok(());
         }
-        let stretch = &self.contents.spans[at.slot];
-        let finding =
-            Finding { topic: stretch.topic.clone(), partition: stretch.partition, offset: at.offset, ..describe(self) };
+        let finding = describe(self, Finding::of(reason, &self.contents.spans[at.slot], at.offset));
         self.sheets.finding(finding)
     }
 
@@ -194,11 +220,20 @@ impl<'a> Judge<'a> {
         let (contents, scope) = (self.contents, self.of.scope);
         for at in contents.unkeyed.iter().filter(|at| scope.is_none_or(|scope| scope.contains(*at))) {
             self.audit.unkeyed += 1;
-            if self.of.journal.outcome(at).is_none() {
-                self.audit.wanted.insert(at);
-            }
+            if self.of.journal.outcome(at).is_none() { &mut self.audit.wanted } else { &mut self.audit.set_aside }
+                .insert(at);
             let detail = contents.unkeyed_reasons.get(&at).map_or("it has no key", String::as_str);
-            self.find_at(at, |_| Finding::of(Reason::Unkeyed).with_detail(&words::clipped(detail, 1_000)))?;
+            self.find_at(at, Reason::Unkeyed, |_, finding| finding.with_detail(&words::clipped(detail, 1_000)))?;
+        }
+        let gone = self.of.journal.union(&[Settled::Failed, Settled::InDoubt]).without(&self.audit.set_aside);
+        for at in gone.iter().filter(|at| scope.is_none_or(|scope| scope.contains(*at))) {
+            self.audit.gone += 1;
+            self.find_at(at, Reason::Failed, |judge, finding| {
+                finding.with_detail(&format!(
+                    "it has left the log, and only the state database has its bytes; {}",
+                    judge.stored_reason(at)
+                ))
+            })?;
         }
         Ok(self.audit)
     }

@@ -22,7 +22,7 @@ use crate::control::{Control, Phase};
 use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::record::OffsetSet;
-use crate::report::{Keys, Sheets};
+use crate::report::{Damage, Keys, Sheets};
 use crate::state::{Journal, Settled};
 
 /// What the comparison found.
@@ -30,6 +30,7 @@ use crate::state::{Journal, Settled};
 pub(crate) struct Audit {
     pub keys: Keys,
     pub sums: Sums,
+    pub damage: Option<Damage>,
     pub repeated: u64,
     /// Records whose key is booked, and not by this run.
     pub already_applied: u64,
@@ -41,6 +42,12 @@ pub(crate) struct Audit {
     pub awaited: OffsetSet,
     /// Those of `awaited` that were acknowledged, and that nothing keeps from being sent again.
     pub dropped: OffsetSet,
+    /// Records that failed or are in doubt, and are still in the log.
+    pub set_aside: OffsetSet,
+    /// Those of them that are in doubt, and whose key has turned up.
+    pub confirmed: OffsetSet,
+    /// Records that failed or are in doubt, and have left the log.
+    pub gone: u64,
     pub declined: u64,
     pub unkeyed: u64,
     /// Keys that are present, with values that could not be compared.
@@ -82,7 +89,7 @@ impl Comparison<'_> {
                 .map_err(index::spill_failure)
         });
 
-        let mut lookup = Lookup::new(self.job, self.books);
+        let mut lookup = Lookup::new(self.job, self.books, control);
         lookup.reads_all_claims = self.reads_all_claims;
         let (books, halt, (out, mut looked_up)) = (self.books.clone(), control.clone(), mpsc::channel(1));
         let looking_up = tokio::spawn(async move {

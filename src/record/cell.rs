@@ -25,9 +25,12 @@ pub(crate) enum Kind {
     Json,
     /// A record's timestamp, as the digits of its epoch milliseconds.
     Millis,
+    /// A date and time in UTC, for a column that knows zones.
+    Instant,
 }
 
-const KINDS: [Kind; 7] = [Kind::Null, Kind::Bool, Kind::Number, Kind::Text, Kind::Bytes, Kind::Json, Kind::Millis];
+const KINDS: [Kind; 8] =
+    [Kind::Null, Kind::Bool, Kind::Number, Kind::Text, Kind::Bytes, Kind::Json, Kind::Millis, Kind::Instant];
 /// In place of a length, says that eight bytes of length follow.
 const LONG: u8 = u8::MAX;
 

@@ -13,8 +13,10 @@ pub(crate) const SQLITE_DIGITS: usize = 15;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum ColumnType {
-    /// Keeps any value as it is: a statement's parameter, or a SQLite column with no type.
+    /// Keeps any value as it is, like a statement's parameter.
     Untyped,
+    /// The same, but a number with too many digits becomes text.
+    SqliteUntyped,
     /// `padded` is CHAR(n), which forgets trailing spaces.
     Text {
         most_chars: usize,
@@ -81,6 +83,18 @@ impl ColumnType {
     pub fn fit(&self, cell: Cell<'_>, form: Form, row: &mut Vec<u8>) -> Result<(), Misfit> {
         match *self {
             _ if cell.kind == Kind::Null => cell.push(row),
+            Self::Decimal { .. }
+            | Self::Float { .. }
+            | Self::SqliteNumeric { scale: 1.., .. }
+            | Self::SqliteNumeric { integers: false, .. }
+                if cell.kind == Kind::Bool =>
+            {
+                return Err("is not a number".into());
+            }
+            Self::SqliteUntyped if cell.kind == Kind::Number && !number::fits_sqlite(&digits(cell)?) => {
+                Cell::new(Kind::Text, &digits(cell)?).push(row)
+            }
+            Self::SqliteUntyped => return Self::Untyped.fit(cell, form, row),
             Self::Untyped if matches!(cell.kind, Kind::Number | Kind::Millis) => push_number(&digits(cell)?, form, row),
             Self::Untyped => cell.push(row),
             Self::Text { most_chars, most_bytes, padded } => {
@@ -146,7 +160,8 @@ impl ColumnType {
                 if time.subsec_nanosecond() % 10_i32.pow(9 - digits.min(9)) != 0 {
                     return Err(format!("would be rounded to {digits} decimal places of a second").into());
                 }
-                Cell::text(&time.strftime("%F %T%.f").to_string()).push(row);
+                Cell::new(if zoned { Kind::Instant } else { Kind::Text }, &time.strftime("%F %T%.f").to_string())
+                    .push(row);
             }
             Self::Date => match utc_time(cell, false)? {
                 time if time.time() == Time::midnight() => Cell::text(&time.date().to_string()).push(row),
@@ -167,7 +182,7 @@ impl ColumnType {
             _ if cell.kind == Kind::Null => false,
             Self::Text { padded: false, .. } => false,
             Self::Bytes { .. } => hex::decode(cell.bytes).map(|bytes| Cell::new(Kind::Bytes, &bytes).push(row)).is_ok(),
-            Self::Time { digits, .. } => Self::Time { zoned: false, digits }.fit(cell, form, row).is_ok(),
+
             _ => self.fit(cell, form, row).is_ok(),
         };
         if !fitted {
@@ -206,7 +221,7 @@ fn text(cell: Cell<'_>) -> Result<&str, Misfit> {
     str::from_utf8(cell.bytes).map_err(|_| "is not UTF-8 text".into())
 }
 
-/// A time with an offset becomes UTC; one without stays as written, unless the column would have to guess its zone.
+/// For a column that knows zones, the time in UTC. For another, the time as written.
 fn utc_time(cell: Cell<'_>, needs_zone: bool) -> Result<jiff::civil::DateTime, Misfit> {
     const UNREADABLE: &str = "is not a time such as 2023-05-12T14:00:00+08:00";
     let instant = match cell.kind {
@@ -216,7 +231,9 @@ fn utc_time(cell: Cell<'_>, needs_zone: bool) -> Result<jiff::civil::DateTime, M
             let pieces = Pieces::parse(cell.bytes).map_err(|_| UNREADABLE)?;
             let written = pieces.date().to_datetime(pieces.time().unwrap_or_default());
             match pieces.to_numeric_offset() {
-                Some(offset) => offset.to_timestamp(written).ok(),
+                Some(offset) if needs_zone || offset == Offset::UTC => offset.to_timestamp(written).ok(),
+                // One client would drop it, and another convert it.
+                Some(_) => return Err("has an offset from UTC, which a column without a zone cannot keep".into()),
                 None if needs_zone => return Err("has no zone, which this column needs".into()),
                 None => return Ok(written),
             }

@@ -60,6 +60,11 @@ pub fn significant_digits(plain: &[u8]) -> usize {
     }
 }
 
+/// Whether SQLite keeps every digit of it as a number.
+pub fn fits_sqlite(plain: &[u8]) -> bool {
+    parse::<i64>(plain).is_some() || significant_digits(plain) <= super::SQLITE_DIGITS
+}
+
 pub fn parse<T: std::str::FromStr>(digits: &[u8]) -> Option<T> {
     str::from_utf8(digits).ok()?.parse().ok()
 }

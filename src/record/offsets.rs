@@ -36,6 +36,10 @@ impl OffsetSet {
         self.0.iter().map(RoaringTreemap::len).sum()
     }
 
+    pub fn len_in(&self, slot: usize) -> u64 {
+        self.0.get(slot).map_or(0, RoaringTreemap::len)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.iter().all(RoaringTreemap::is_empty)
     }
@@ -88,5 +92,13 @@ impl OffsetSet {
             *self.slot_mut(slot) |= RoaringTreemap::deserialize_from(&mut bytes)?;
         }
         Ok(())
+    }
+}
+
+impl FromIterator<Position> for OffsetSet {
+    fn from_iter<T: IntoIterator<Item = Position>>(positions: T) -> Self {
+        let mut set = Self::default();
+        positions.into_iter().for_each(|at| set.insert(at));
+        set
     }
 }

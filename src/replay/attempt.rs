@@ -1,5 +1,6 @@
 //! One attempt at one batch: wait for its turn, then hand it to the sink.
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,7 +20,8 @@ const MOST_WAIT: Duration = Duration::from_secs(60);
 
 pub struct Courier {
     sink: Arc<dyn Sink>,
-    pace: Option<Arc<Pace>>,
+    pace: Arc<Pace>,
+    job_rate: Option<NonZeroU32>,
     byte_pace: Option<BytePace>,
     deadline: Option<Duration>,
     /// Nothing is sent before this.
@@ -31,7 +33,8 @@ impl Courier {
     pub fn new(job: &Job, sink: &Arc<dyn Sink>, halt: &Control) -> Arc<Self> {
         Arc::new(Self {
             sink: sink.clone(),
-            pace: job.limit.rate.map(Pace::new),
+            pace: Arc::default(),
+            job_rate: job.limit.rate,
             byte_pace: job.limit.bytes_per_second.map(BytePace::new),
             deadline: sink.preferences().deadline,
             hold: watch::Sender::new(Instant::now()),
@@ -42,11 +45,7 @@ impl Courier {
     /// The sink's preferences, within the job's limits.
     pub fn rules(&self, job: &Job) -> Rules {
         let mut sink = self.sink.preferences();
-        sink.batch = [job.limit.batch, self.pace.as_deref().map(Pace::most_batch)]
-            .into_iter()
-            .flatten()
-            .fold(sink.batch, usize::min)
-            .max(1);
+        sink.batch = job.limit.batch.unwrap_or(usize::MAX).min(sink.batch).max(1);
         sink.concurrency = job.limit.concurrency.unwrap_or(sink.concurrency).max(1);
         sink.order = job.sink.as_ref().and_then(|sink| sink.order).unwrap_or(sink.order);
         sink.batch_bytes =
@@ -54,9 +53,23 @@ impl Courier {
         Rules { sink, errors: job.errors, max_applied: job.limit.max_applied }
     }
 
-    /// There is no answer if the run halts before the batch is sent.
+    fn rate(&self) -> Option<NonZeroU32> {
+        self.halt.steering(|steering| steering.rate(self.job_rate))
+    }
+
+    /// What is read ahead goes stale, so beyond a second's worth that is only done to find lanes that are free.
+    pub fn has_use_for_more(&self, unsettled: usize) -> bool {
+        self.rate().is_none_or(|rate| unsettled < rate.get() as usize || self.pace.is_underused(rate))
+    }
+
+    /// The most records that the present rate allows in a batch.
+    pub fn most_batch(&self) -> usize {
+        self.rate().map_or(usize::MAX, |rate| Pace::most_batch(rate) as usize)
+    }
+
+    /// There is no answer if, before the batch is sent, the run halts or the rate falls too low for it.
     pub async fn attempt(self: Arc<Self>, task: Task) -> (Task, Result<Option<Answer>>) {
-        let Ok(mut permit) = self.halt.until_stopped(async { Ok(self.turn(&task).await) }).await else {
+        let Ok(Some(mut permit)) = self.halt.until_stopped(async { Ok(self.turn(&task).await) }).await else {
             return (task, Ok(None));
         };
         let delivery = self.sink.deliver(task.batch());
@@ -72,6 +85,7 @@ impl Courier {
                 if self.hold.send_replace(self.held_until().max(now + wait)) <= now && !wait.is_zero() {
                     tracing::warn!("all deliveries wait {}: {reason}", words::duration(wait));
                 }
+                self.halt.wait_because(format!("asked to stay away for {}: {reason}", words::duration(wait)), wait);
             }
             (Ok(Answer::All(_) | Answer::Each(_)), Some(permit)) => permit.delivered = true,
             _ => {}
@@ -83,23 +97,27 @@ impl Courier {
         *self.hold.borrow()
     }
 
-    async fn turn(&self, task: &Task) -> Option<Permit> {
+    /// The inner `None` is for an unlimited rate.
+    async fn turn(&self, task: &Task) -> Option<Option<Permit>> {
         if !task.wait.is_zero() {
             sleep(task.wait).await;
         }
         if let Some(pace) = &self.byte_pace {
             pace.admit(task.batch().items().map(|item| item.record().size()).sum()).await;
         }
+        let is_held =
+            || self.held_until() > Instant::now() || self.halt.steering(|steering| steering.pause().is_some());
         loop {
-            if self.held_until() > Instant::now() {
+            if is_held() {
                 sleep_until(self.held_until()).await;
+                self.halt.unpaused().await;
             }
-            let permit = match &self.pace {
-                Some(pace) => Some(pace.admit(task.batch().len()).await),
+            let permit = match self.rate() {
+                Some(_) => Some(self.pace.admit(task.batch().len(), || self.rate()).await?),
                 None => None,
             };
-            if self.held_until() <= Instant::now() {
-                return permit;
+            if !is_held() {
+                return Some(permit);
             }
         }
     }

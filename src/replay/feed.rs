@@ -8,6 +8,7 @@ use tokio::sync::mpsc;
 
 use super::FirstSight;
 use crate::books::Books;
+use crate::control::Control;
 use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::kafka::{Reader, Stretch};
@@ -21,8 +22,8 @@ pub(crate) struct Wanted {
     pub stretches: Vec<Stretch>,
     /// The checkpoint of each slot once its stretch is done.
     pub ends: Vec<i64>,
-    /// About how many records that is.
-    pub total: u64,
+    /// About how many records that is, by slot.
+    pub counts: Vec<u64>,
     /// `None` is every record that is not `settled`.
     pub only: Option<OffsetSet>,
     pub settled: OffsetSet,
@@ -49,7 +50,9 @@ pub struct Feeder {
     books: Arc<Books>,
     wanted: Wanted,
     partitions: Arc<[(String, i32)]>,
-    most_records: usize,
+    most_records: Box<dyn Fn() -> usize + Send>,
+    /// What that gave for this chunk.
+    chunk_records: usize,
     most_bytes: usize,
     load: Load,
     out: mpsc::Sender<Load>,
@@ -60,7 +63,14 @@ pub struct Feeder {
 }
 
 impl Feeder {
-    pub fn new(job: &Job, books: &Arc<Books>, wanted: Wanted, batch_bytes: usize, out: mpsc::Sender<Load>) -> Self {
+    pub fn new(
+        job: &Job,
+        books: &Arc<Books>,
+        wanted: Wanted,
+        batch_bytes: usize,
+        out: mpsc::Sender<Load>,
+        control: &Control,
+    ) -> Self {
         let partitions: Arc<[_]> =
             wanted.stretches.iter().map(|stretch| (stretch.topic.clone(), stretch.partition)).collect();
         let load = Load {
@@ -70,12 +80,16 @@ impl Feeder {
             has_doubtful: false,
         };
         // A second's worth, so that what the last look-up said is still fresh at delivery.
-        let most_records = job.limit.rate.map_or(usize::MAX, |rate| rate.get() as usize);
+        let (control, job_rate) = (control.clone(), job.limit.rate);
+        let most_records = Box::new(move || {
+            control.steering(|steering| steering.rate(job_rate)).map_or(usize::MAX, |rate| rate.get() as usize)
+        });
         let most_bytes = batch_bytes.clamp(64 << 10, MOST_CHUNK_BYTES);
         let mut feeder = Self {
             books: books.clone(),
             wanted,
             partitions,
+            chunk_records: most_records(),
             most_records,
             load,
             out,
@@ -102,6 +116,7 @@ impl Feeder {
     fn take_load(&mut self) -> Load {
         self.has_put_off |=
             self.wanted.first_sight.as_mut().is_some_and(|seen| seen.put_off_repeats(&mut self.load.chunk));
+        self.chunk_records = (self.most_records)();
         let chunk = self.load.chunk.sized_alike(self.partitions.clone());
         let next =
             Load { chunk, filtered: OffsetSet::default(), reached: self.load.reached.clone(), has_doubtful: false };
@@ -152,7 +167,7 @@ impl Reader for Feeder {
         } else {
             load.chunk.push(slot, &record, None, Fate::Deliver);
         }
-        if load.chunk.len() >= self.most_records || load.chunk.size() >= self.most_bytes {
+        if load.chunk.len() >= self.chunk_records || load.chunk.size() >= self.most_bytes {
             self.flush()
         } else {
             Ok(())

@@ -25,10 +25,10 @@ pub(crate) use self::first_sight::FirstSight;
 use self::schedule::Schedule;
 use self::screen::Screen;
 use crate::books::Books;
-use crate::control::{Control, Phase};
+use crate::control::{Backlog, Control, Phase};
 use crate::error::{ErrorKind, Result};
 use crate::job::Job;
-use crate::kafka::{Cluster, Coverage, ReplayGroup};
+use crate::kafka::{Cluster, Coverage, ReplayGroup, Stretch};
 
 use crate::plan::Plan;
 use crate::sink::Sink;
@@ -68,7 +68,13 @@ impl Replay<'_> {
         journal: &mut Journal,
         control: &Control,
     ) -> Result<Ending> {
-        control.begin(Phase::Replaying, wanted.total);
+        control.begin(Phase::Replaying, wanted.counts.iter().sum());
+        let backlog = |(stretch, left): (&Stretch, &u64)| Backlog {
+            topic: stretch.topic.clone(),
+            partition: stretch.partition,
+            left: *left,
+        };
+        control.gauges().backlog = wanted.stretches.iter().zip(&wanted.counts).map(backlog).collect();
         let halt = control.child();
         let courier = Courier::new(self.job, self.sink, &halt);
         let schedule = Schedule::new(courier.rules(self.job), journal.blocked.clone(), control.clone());
@@ -77,8 +83,8 @@ impl Replay<'_> {
 
         let mut reading = self.plan.reading(self.job, wanted.stretches.clone(), true);
         reading.paced = self.job.limit.rate.is_some();
-        let screen = Screen::new(self.job, self.books, &wanted);
-        let feeder = Feeder::new(self.job, self.books, wanted, schedule.rules.sink.batch_bytes, read);
+        let screen = Screen::new(self.job, self.books, &wanted, control);
+        let feeder = Feeder::new(self.job, self.books, wanted, schedule.rules.sink.batch_bytes, read, control);
         let feed = async {
             let (feeder, coverage) = reading.spawn(&self.cluster.source, &halt, feeder).await?;
             feeder
@@ -129,7 +135,7 @@ impl Replay<'_> {
             }
             let is_halted = halt.is_stopped();
             while let Some(task) = (!is_halted && in_flight.len() < schedule.rules.sink.concurrency)
-                .then(|| schedule.next_task())
+                .then(|| schedule.next_task(courier.most_batch()))
                 .flatten()
             {
                 in_flight.spawn(courier.clone().attempt(task));
@@ -137,12 +143,19 @@ impl Replay<'_> {
             if in_flight.is_empty() && (is_halted || is_fed || schedule.has_waiting()) {
                 break;
             }
-            let wants_more =
-                !is_halted && !is_fed && in_flight.len() < schedule.rules.sink.concurrency && schedule.has_room();
+            let wants_more = !is_halted
+                && !is_fed
+                && in_flight.len() < schedule.rules.sink.concurrency
+                && schedule.has_room()
+                && courier.has_use_for_more(schedule.unsettled());
             tokio::select! {
                 Some(joined) = in_flight.join_next() => {
-                    let taken = joined.map_err(Into::into).and_then(|(task, answer)| {
-                        answer?.map_or(Ok(()), |answer| schedule.take_answer(task, answer, self.sink.mark()))
+                    let taken = joined.map_err(Into::into).and_then(|(task, answer)| match answer? {
+                        Some(answer) => schedule.take_answer(task, answer, self.sink.mark()),
+                        None => {
+                            schedule.take_back(task);
+                            Ok(())
+                        }
                     });
                     failure = failure.or(taken.err());
                 }
@@ -184,6 +197,10 @@ impl Replay<'_> {
                 halt.stop();
             }
             if !news.is_empty() {
+                for (slot, backlog) in halt.gauges().backlog.iter_mut().enumerate() {
+                    backlog.left =
+                        backlog.left.saturating_sub(news.settled.iter().map(|settled| settled.len_in(slot)).sum());
+                }
                 self.sink.sync().await?;
                 state.append(self.run, news, journal).await?;
                 self.group.commit(&journal.checkpoint);

@@ -51,8 +51,8 @@ impl Task {
         &self.part.batch
     }
 
-    fn halve(&mut self) {
-        let second = self.part.batch.split_off(self.part.batch.len().div_ceil(2));
+    fn split_at(&mut self, records: usize) {
+        let second = self.part.batch.split_off(records);
         self.later.push(Part { batch: second, ..self.part });
     }
 }
@@ -106,6 +106,10 @@ impl Schedule {
         !self.queue.has_ready()
             && self.open.iter().filter(|open| open.unsettled > 0).map(|open| open.bytes).sum::<usize>()
                 < MOST_OPEN_BYTES
+    }
+
+    pub fn unsettled(&self) -> usize {
+        self.open.iter().map(|open| open.unsettled).sum()
     }
 
     pub fn has_waiting(&self) -> bool {
@@ -165,9 +169,13 @@ impl Schedule {
         self.count_settled(&chunk, 0);
     }
 
-    pub fn next_task(&mut self) -> Option<Task> {
+    /// A task whose batch has at most `most` records.
+    pub fn next_task(&mut self, most: usize) -> Option<Task> {
         loop {
-            let mut task = self.returned.pop_front().or_else(|| self.new_task())?;
+            let mut task = self.returned.pop_front().or_else(|| self.new_task(most))?;
+            if task.part.batch.len() > most {
+                task.split_at(most);
+            }
             self.set_aside_followers(&mut task.part.batch);
             if task.part.batch.len() > 0 {
                 return Some(task);
@@ -176,12 +184,17 @@ impl Schedule {
         }
     }
 
-    fn new_task(&mut self) -> Option<Task> {
+    /// For a task that was not sent.
+    pub fn take_back(&mut self, task: Task) {
+        self.returned.push_front(Task { wait: Duration::ZERO, ..task });
+    }
+
+    fn new_task(&mut self, most: usize) -> Option<Task> {
         let allowed = self
             .rules
             .max_applied
             .map_or(u64::MAX, |most| most.saturating_sub(self.spent))
-            .min(self.rules.sink.batch as u64);
+            .min(self.rules.sink.batch.min(most) as u64);
         let (batch, lanes) = self.queue.take(
             Some(allowed as usize).filter(|most| *most > 0)?,
             self.rules.sink.batch_bytes,
@@ -211,7 +224,9 @@ impl Schedule {
                     self.set_aside(
                         (chunk, index),
                         Settled::Failed,
-                        &format!("it must follow offset {leader}, which was set aside"),
+                        &format!(
+                            "it must follow offset {leader}, which was set aside; order = \"none\" would let it pass"
+                        ),
                     )
                 })
                 .is_none()
@@ -233,7 +248,7 @@ impl Schedule {
                 return Err(Error::new(ErrorKind::Sink, cause, "Have it answer once for each record."));
             }
             Answer::Split(reason) if size == 1 => self.take_outcomes(&mut task, &[Outcome::Rejected(reason)]),
-            Answer::Split(_) => task.halve(),
+            Answer::Split(_) => task.split_at(size.div_ceil(2)),
             Answer::Unavailable { reason, .. } => {
                 // While other batches get through, the destination is only busy.
                 if task.part.failures >= self.rules.errors.retries
@@ -252,7 +267,7 @@ impl Schedule {
                 self.back_off(&mut task, &reason);
                 // Fewer rows take fewer locks, and less time.
                 if task.part.failures > 1 && size > 1 {
-                    task.halve();
+                    task.split_at(size.div_ceil(2));
                 }
             }
         }
@@ -264,6 +279,7 @@ impl Schedule {
         task.wait = backoff(task.part.failures);
         task.part.failures = task.part.failures.saturating_add(1);
         task.part.successes_then = self.successes;
+        self.control.wait_because(format!("trying again: {}", words::clipped(reason, 300)), task.wait);
         if self.warned_at.is_none_or(|at| at.elapsed() > Duration::from_secs(1)) {
             self.warned_at = Some(Instant::now());
             tracing::warn!("trying again in {}: {}", words::duration(task.wait), words::clipped(reason, 300));
@@ -305,6 +321,7 @@ impl Schedule {
         });
         let settled = before - indexes.len();
         self.spent -= settled as u64 - applied;
+        self.control.gauges().applied += applied;
         self.successes += u64::from(settled > 0);
         self.count_settled(chunk, settled);
         match trouble {
@@ -339,7 +356,7 @@ impl Schedule {
             chunk: chunk.clone(),
             index,
             outcome,
-            reason: words::clipped(reason, 1_000),
+            reason: words::printable(&words::clipped(reason, 1_000)),
             lane,
         });
         self.settle(item, outcome);
@@ -348,6 +365,7 @@ impl Schedule {
     /// Sets a record aside, and counts it towards `max_failed`.
     fn fail(&mut self, (chunk, index): (&Arc<Chunk>, usize), outcome: Settled, reason: &str) {
         self.failed += 1;
+        self.control.gauges().failed += 1;
         self.last_failure = format!("{}: {}", chunk.item(index).record().id(), words::clipped(reason, 300));
         if self.failed <= 10 {
             tracing::warn!("set aside {}", self.last_failure);

@@ -7,6 +7,7 @@ use tokio::sync::mpsc;
 
 use super::feed::{Load, Wanted};
 use crate::books::{Asked, Books, Lookup, Standing};
+use crate::control::Control;
 use crate::error::Result;
 use crate::job::Job;
 use crate::record::{Chunk, Fate};
@@ -24,10 +25,10 @@ pub struct Screen {
 }
 
 impl Screen {
-    pub fn new(job: &Job, books: &Arc<Books>, wanted: &Wanted) -> Self {
+    pub fn new(job: &Job, books: &Arc<Books>, wanted: &Wanted, control: &Control) -> Self {
         let is_guarded = job.claims() && !job.uses_own_table() && job.limit.rate.is_none();
         Self {
-            lookup: books.has_tables().then(|| Lookup::new(job, books)),
+            lookup: books.has_tables().then(|| Lookup::new(job, books, control)),
             stale_at: wanted.looked_up_at + if is_guarded { FRESH_WHEN_GUARDED } else { FRESH },
             // Taking over a claim that may be in the live consumer's hands could book its key twice.
             despite_doubt: wanted.despite_doubt && !job.claims(),

@@ -49,7 +49,7 @@ proptest! {
         let (mut in_flight, mut applied, mut settled) = (Vec::<Task>::new(), Vec::new(), BTreeMap::new());
         let mut loads = (0..RECORDS).step_by(15).map(|start| load(start..start + 15)).peekable();
         loop {
-            in_flight.extend(std::iter::from_fn(|| schedule.next_task()).take(concurrency - in_flight.len()).collect::<Vec<_>>());
+            in_flight.extend(std::iter::from_fn(|| schedule.next_task(random.usize(1..12))).take(concurrency - in_flight.len()).collect::<Vec<_>>());
             if let Some(load) = loads.next_if(|_| schedule.has_room() && in_flight.len() < concurrency) {
                 schedule.admit(load);
                 continue;

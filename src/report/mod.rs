@@ -1,14 +1,22 @@
 //! What a command found and did. Its JSON form is the public one, and the state database stores it.
 
+mod chart;
+mod damage;
+mod facts;
+mod html;
+mod markdown;
 mod sheets;
 mod text;
+mod timeline;
 mod verdict;
 
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use self::damage::Damage;
 pub(crate) use self::sheets::{ReportDir, Sheets};
+pub use self::timeline::{Event, Span, Timeline};
 pub(crate) use self::verdict::Evidence;
 pub use self::verdict::Verdict;
 use crate::error::Error;
@@ -61,12 +69,18 @@ pub struct Report {
     /// A plan's guess at the work ahead.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub estimate: Option<Estimate>,
-    /// The first findings; `findings.csv` has them all.
+    /// The first findings of each reason; `findings.csv` has them all.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub findings: Vec<Finding>,
     /// How many findings there are.
     #[serde(skip_serializing_if = "is_zero")]
     pub finding_count: u64,
+    /// Where in the window keys were missing, if any were.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub damage: Option<Damage>,
+    /// How the delivery went over time.
+    #[serde(skip_serializing_if = "Timeline::is_empty")]
+    pub timeline: Timeline,
     /// Why the run failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Error>,
@@ -246,9 +260,20 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub(crate) fn of(reason: Reason) -> Self {
-        let (key, topic, partition, offset, column, expected, actual, detail, remedy) = Default::default();
-        Self { key, topic, partition, offset, reason, column, expected, actual, detail, remedy }
+    pub(crate) fn of(reason: Reason, partition: &crate::kafka::Stretch, offset: i64) -> Self {
+        let (key, column, expected, actual, detail, remedy) = Default::default();
+        Self {
+            key,
+            topic: partition.topic.clone(),
+            partition: partition.partition,
+            offset,
+            reason,
+            column,
+            expected,
+            actual,
+            detail,
+            remedy,
+        }
     }
 
     pub(crate) fn with_values(self, column: &str, expected: impl ToString, actual: impl ToString) -> Self {
@@ -284,6 +309,8 @@ pub struct Context {
     pub started_at: Timestamp,
     /// When it ended.
     pub finished_at: Timestamp,
+    /// The job's zone at the window's start, in seconds east of UTC.
+    pub utc_offset: i32,
     /// kreplay's version.
     pub version: String,
     /// The job's brokers.

@@ -7,14 +7,15 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use super::{Finding, Report};
+use super::{Finding, Reason, Report};
 use crate::error::{Error, Result};
 use crate::kafka::Stretch;
 use crate::record::{Row, number};
+use crate::words::clipped;
 
-/// So many findings are part of the report itself.
+/// So many findings of each reason are part of the report itself.
 const SHOWN: usize = 20;
-const FILES: [&str; 3] = ["findings.csv", "applied.csv", "report.json"];
+const FILES: [&str; 4] = ["findings.csv", "applied.csv", "report.html", "report.json"];
 
 /// A directory that is known to take files.
 #[derive(Debug, Clone)]
@@ -24,7 +25,8 @@ struct Sheet(csv::Writer<NamedTempFile>);
 
 #[derive(Default)]
 pub(crate) struct Sheets {
-    shown: Vec<Finding>,
+    /// By reason.
+    shown: [Vec<Finding>; 8],
     count: u64,
     findings: Option<Sheet>,
     applied: Option<Sheet>,
@@ -73,12 +75,13 @@ impl ReportDir {
     /// An earlier report is evidence too, so it moves to `earlier/` instead of being replaced.
     pub fn write(&self, report: &Report, sheets: Sheets) -> Result<()> {
         let failure = |error: std::io::Error| Error::io("write the report in", &self.0, error);
-        let mut json = self.draft()?;
+        let (mut html, mut json) = (self.draft()?, self.draft()?);
+        html.write_all(report.to_html().as_bytes()).map_err(failure)?;
         writeln!(json, "{}", serde_json::to_string_pretty(report).map_err(Error::internal)?).map_err(failure)?;
         let close = |sheet: Option<Sheet>| {
             sheet.map(|Sheet(writer)| writer.into_inner().map_err(|error| failure(error.into_error()))).transpose()
         };
-        let drafts = [close(sheets.findings)?, close(sheets.applied)?, Some(json)];
+        let drafts = [close(sheets.findings)?, close(sheets.applied)?, Some(html), Some(json)];
         let earlier =
             self.0.join("earlier").join(format!("replaced-{}", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ")));
         for (name, draft) in FILES.into_iter().zip(drafts) {
@@ -115,9 +118,9 @@ impl Sheet {
 
 impl Sheets {
     /// Returns whether the finding is wanted in words.
-    pub fn count_finding(&mut self) -> bool {
+    pub fn count_finding(&mut self, reason: Reason) -> bool {
         self.count += 1;
-        self.findings.is_some() || self.shown.len() < SHOWN
+        self.findings.is_some() || self.shown[reason as usize].len() < SHOWN
     }
 
     pub fn finding(&mut self, finding: Finding) -> Result<()> {
@@ -131,8 +134,10 @@ impl Sheets {
                     .chain([column, expected, actual, detail, remedy].map(|cell| cell.as_deref().unwrap_or_default())),
             )?;
         }
-        if self.shown.len() < SHOWN {
-            self.shown.push(finding);
+        let alike = &mut self.shown[finding.reason as usize];
+        if alike.len() < SHOWN {
+            let clip = |value: Option<String>| value.map(|value| clipped(&value, 1_000));
+            alike.push(Finding { expected: clip(finding.expected), actual: clip(finding.actual), ..finding });
         }
         Ok(())
     }
@@ -149,7 +154,11 @@ impl Sheets {
         )
     }
 
+    pub fn shown(&self) -> Vec<Finding> {
+        self.shown.concat()
+    }
+
     pub fn summarise(&self, report: &mut Report) {
-        (report.findings, report.finding_count) = (self.shown.clone(), self.count);
+        (report.findings, report.finding_count) = (self.shown(), self.count);
     }
 }

@@ -6,6 +6,7 @@ use super::summary::{self, Draft};
 use crate::books::Purpose;
 use crate::control::Control;
 use crate::error::{Error, ErrorKind, Result};
+use crate::guard::Guards;
 use crate::job::Job;
 use crate::plan::Planned;
 use crate::reconcile::{Audit, Comparison};
@@ -27,7 +28,7 @@ pub async fn plan(job: &Job, quick: bool, options: &Options, control: &Control) 
         let has_state = state.open_existing().await?;
         let last = if has_state { state.last_run(&at.identity()).await? } else { None };
         let unfinished = last.filter(|run| run.status.is_resumable());
-        sink::build(job, &at.cluster, &at.books, planned.sample.effect.take())?.check(unfinished.is_some()).await?;
+        sink::build(job, &at.cluster, &at.books, &planned.sample.effects)?.check(unfinished.is_some()).await?;
         DeadLetters::prepare(job).await?;
         draft.report.group = Some(match unfinished {
             Some(run) => {
@@ -40,6 +41,7 @@ pub async fn plan(job: &Job, quick: bool, options: &Options, control: &Control) 
             None => at.group_name(&planned.plan, has_state.then_some(&mut state)).await?,
         });
         draft.report.notices.extend(at.repeat_notice());
+        draft.report.notices.extend(Guards::new(job, &at.cluster)?.notices().await);
     }
     if quick {
         draft.estimate(planned.plan.likely_records(), false);
@@ -63,6 +65,7 @@ pub async fn plan(job: &Job, quick: bool, options: &Options, control: &Control) 
         .filter(|(keys, _)| *keys > 0)
         .map(|(keys, what)| format!("The window has {} {what}.", count(keys, "key")));
     draft.report.notices.extend(notices);
+    draft.report.notices.extend(draft.edge_warnings(&planned.plan));
     if draft.report.records.is_some_and(|records| records.in_window == 0) {
         draft.report.notices.push(draft.emptiness());
     }

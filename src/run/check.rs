@@ -68,7 +68,10 @@ impl Check<'_> {
         };
         draft.evidence.stopped = coverage.is_none();
         if let (Ending::MaxApplied, Some(most)) = (ending, self.at.job.limit.max_applied) {
-            draft.report.caveats.push(format!("The run stopped at `max_applied`, after {}.", count(most, "record")));
+            draft
+                .report
+                .caveats
+                .push(format!("The run stopped after {}, as `max_applied` or --canary says.", count(most, "record")));
         }
         let coverage =
             coverage.map(|coverage| survey.as_ref().map_or(coverage, |survey| &survey.index.contents.coverage));
@@ -188,16 +191,9 @@ impl Check<'_> {
         let stretches = &self.frozen.plan.stretches;
         for (outcome, reason) in [(Settled::Failed, Reason::Failed), (Settled::InDoubt, Reason::InDoubt)] {
             for at in self.journal.of(outcome).iter() {
-                let Stretch { topic, partition, .. } = &stretches[at.slot];
-                if sheets.count_finding() {
-                    let finding =
-                        Finding::of(reason).with_detail(self.journal.reasons.get(&at).map_or("", String::as_str));
-                    sheets.finding(Finding {
-                        topic: topic.clone(),
-                        partition: *partition,
-                        offset: at.offset,
-                        ..finding
-                    })?;
+                if sheets.count_finding(reason) {
+                    let detail = self.journal.reasons.get(&at).map_or("", String::as_str);
+                    sheets.finding(Finding::of(reason, &stretches[at.slot], at.offset).with_detail(detail))?;
                 }
             }
         }

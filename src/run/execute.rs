@@ -2,25 +2,52 @@
 
 use super::Run;
 use super::check::Check;
+use super::monitor::{Monitor, Monitoring};
+use super::notify::notify;
 use super::prepare::Mode;
 use super::summary::{self, Draft};
 use super::survey::Survey;
 use crate::control::Control;
 use crate::error::{ErrorKind, Result};
+use crate::guard::Guards;
 use crate::kafka::ReplayGroup;
 use crate::replay::{Ending, Replay, Wanted};
-use crate::report::{Deliveries, Records, Report, Sheets};
+use crate::report::{Deliveries, Records, Report, ReportDir, Sheets, Timeline};
 use crate::state::{Settled, Status};
 
 impl Run {
     /// Replays and reconciles. An error means that nothing was written; any later failure is in the report.
     pub async fn execute(mut self, control: &Control) -> Result<Report> {
-        let dir = self.begin().await?;
-        let group = ReplayGroup::start(
-            &self.at.cluster.source,
-            &self.choice.run.group,
-            self.choice.run.frozen.plan.stretches.clone(),
-        )?;
+        let dir = self.options.report_dir.as_deref().map(ReportDir::prepare).transpose()?;
+        let guards = Guards::new(&self.at.job, &self.at.cluster)?;
+        let lease = self.take_lease().await?;
+        let monitor = Monitor {
+            job: self.at.job.name.clone(),
+            run: self.choice.run.id.clone(),
+            job_rate: self.at.job.limit.rate,
+            state: self.state.twin(),
+            safe_for: lease.safe_for(),
+            control: control.clone(),
+            timeline: self.choice.run.frozen.timeline.clone(),
+        };
+        let report = self.under_lease(monitor.start(guards.watch(control.clone())), dir, control).await;
+        self.state.release(lease).await;
+        if let Ok(report) = &report {
+            notify(&self.at.job, &self.choice.run.id, report).await;
+        }
+        report
+    }
+
+    async fn under_lease(
+        &mut self,
+        monitoring: Monitoring,
+        dir: Option<ReportDir>,
+        control: &Control,
+    ) -> Result<Report> {
+        let run = &self.choice.run;
+        let group = ReplayGroup::start(&self.at.cluster.source, &run.group, run.frozen.plan.stretches.clone())?;
+        self.begin().await?;
+        let announced = tokio::spawn(notify(&self.at.job, &self.choice.run.id, &self.plan()));
         group.commit(&self.choice.journal.checkpoint);
         self.at.cluster = self.at.cluster.patient();
 
@@ -44,9 +71,18 @@ impl Run {
             Ok(reached_the_end) => is_finished = reached_the_end,
             Err(error) => draft.fail(error),
         }
+        let (timeline, lost_lease) =
+            monitoring.finish().await.unwrap_or_else(|error| (Timeline::default(), Some(error)));
+        lost_lease.into_iter().for_each(|error| draft.fail(error));
+        if let Some(reason) = control.gauges().stop_reason.as_ref().filter(|_| !is_finished) {
+            draft.report.caveats.push(format!("The run was stopped: {reason}."));
+        }
         if !is_finished {
             let resume = match self.choice.mode {
                 Mode::Retry { .. } => "The run is not finished: `kreplay run` carries on with it.",
+                _ if self.options.canary.is_some() => {
+                    "If the canary looks right, run the same command without --canary."
+                }
                 _ => "Run the same command again to carry on, or add --fresh to start over.",
             };
             draft.report.next_step.get_or_insert_with(|| resume.into());
@@ -55,6 +91,7 @@ impl Run {
             draft.report.caveats.push(self.kill_caveat().into());
         }
         let mut report = draft.conclude();
+        (report.timeline, self.choice.run.frozen.timeline) = (timeline.clone(), timeline);
         (report.run, report.group) = (Some(self.choice.run.id.clone()), Some(self.choice.run.group.clone()));
         (report.context.note, report.context.state) =
             (self.choice.run.frozen.note.clone(), Some(self.state.url().to_string()));
@@ -67,6 +104,7 @@ impl Run {
         if let Err(error) = compacted.and(self.state.update_run(&self.choice.run, Some(&report)).await) {
             report.caveats.push(format!("This report is not stored, and the run will look unfinished: {error}."));
         }
+        _ = announced.await;
         Ok(report)
     }
 

@@ -4,21 +4,26 @@ mod audit;
 mod check;
 mod connected;
 mod execute;
+mod explain;
+mod monitor;
+mod notify;
 mod peek;
 mod prepare;
 mod resume;
+mod steer;
 mod summary;
 mod survey;
 
 use std::path::PathBuf;
 
 pub use self::audit::{plan, reconcile};
+pub use self::explain::{Attempt, Story, Told, explain};
 pub use self::peek::{Peeked, peek};
 pub use self::prepare::Run;
+pub use self::steer::{JobStatus, runs, status, steer, stored_report};
 use crate::error::{Error, Result};
 use crate::job::{Job, OWN_TABLE};
 use crate::sql::{Access, DatabaseUrl, Session};
-use crate::state::{RunSummary, State};
 
 /// What the command line can say beyond the job.
 #[derive(Debug, Clone, Default)]
@@ -29,18 +34,14 @@ pub struct Options {
     pub fresh: bool,
     /// Resumes even if the window was relative, and is by now a different one.
     pub resume: bool,
+    /// Stops after so many applied records, and reconciles those.
+    pub canary: Option<u64>,
     /// Keeps the replay group after a success.
     pub keep_group: bool,
     /// Goes into the report.
     pub note: Option<String>,
-    /// Where `report.json`, `findings.csv` and `applied.csv` go.
+    /// Where `report.json`, `report.html`, `findings.csv` and `applied.csv` go.
     pub report_dir: Option<PathBuf>,
-}
-
-/// Past and present runs, newest first; of one job, if it is named.
-pub async fn runs(job: Option<&str>, options: &Options) -> Result<Vec<RunSummary>> {
-    let mut state = State::at(options.state.as_ref())?;
-    if state.open_existing().await? { state.runs(job).await } else { Ok(Vec::new()) }
 }
 
 fn claims_url(job: &Job) -> Result<&DatabaseUrl> {

@@ -112,24 +112,30 @@ fn named(
     projection.fields.iter().map(|field| field.name.clone()).zip(values).collect()
 }
 
+impl Peeked {
+    pub(super) fn of(layout: &Layout, decoded: &Decoded<'_>) -> Result<Self> {
+        let (record, mut problem) = (decoded.record, None);
+        let filtered = layout.filters_out(&record);
+        Ok(Self {
+            id: record.id(),
+            time: record.timestamp.and_then(|millis| Timestamp::from_millisecond(millis).ok()),
+            record: RawValue::from_string(record.envelope()).map_err(crate::Error::internal)?,
+            value: crate::record::Cell::or_null(Kind::Bytes, record.value).to_string(),
+            key: named(layout.claimed_by(), decoded, &mut problem),
+            sink: named(&layout.effect, decoded, &mut problem),
+            problem: problem.filter(|_| !filtered),
+            filtered,
+        })
+    }
+}
+
 impl Reader for Peeker {
     fn record(&mut self, slot: usize, record: Record<'_>) -> Result<()> {
         if self.found[slot].len() == self.most {
             return Ok(());
         }
-        let (layout, mut problem) = (&self.books.layout, None);
-        let decoded = layout.decoder.decode(record, &mut self.scratch);
-        let filtered = layout.filters_out(&record);
-        self.found[slot].push(Peeked {
-            id: record.id(),
-            time: record.timestamp.and_then(|millis| Timestamp::from_millisecond(millis).ok()),
-            record: RawValue::from_string(record.envelope()).map_err(crate::Error::internal)?,
-            value: crate::record::Cell::or_null(Kind::Bytes, record.value).to_string(),
-            key: named(layout.claimed_by(), &decoded, &mut problem),
-            sink: named(&layout.effect, &decoded, &mut problem),
-            problem: problem.filter(|_| !filtered),
-            filtered,
-        });
+        let layout = &self.books.layout;
+        self.found[slot].push(Peeked::of(layout, &layout.decoder.decode(record, &mut self.scratch))?);
         Ok(())
     }
 

@@ -8,12 +8,13 @@ use super::connected::Connected;
 use super::summary::{Draft, operator};
 use super::{Options, resume};
 use crate::books::Purpose;
-use crate::control::Control;
+use crate::control::{Control, Live};
 use crate::error::{Error, Result};
+use crate::guard::Guards;
 use crate::job::{Fingerprint, Job};
 use crate::plan::{Planned, Sample};
 use crate::replay::DeadLetters;
-use crate::report::{Report, ReportDir};
+use crate::report::{Report, Timeline};
 use crate::sink::{self, Sink};
 use crate::state::{Frozen, Journal, Lease, Settled, State, Status, StoredRun};
 use crate::words;
@@ -30,8 +31,8 @@ pub struct Run {
     pub(super) at: Connected,
     pub(super) options: Options,
     pub(super) state: State,
-    /// `None` while there is no state database.
-    lease: Option<Lease>,
+    /// The last run and its revision, which the choice rests on.
+    last_seen: Option<(String, u64)>,
     pub(super) choice: Choice,
     pub(super) sink: Arc<dyn Sink>,
     pub(super) dead_letters: Option<Arc<DeadLetters>>,
@@ -59,12 +60,16 @@ impl Run {
 
     async fn preflight(job: &Job, mode: Mode, options: &Options, control: &Control) -> Result<Self> {
         let mut state = State::at(options.state.as_ref())?;
+        let mut job = job.clone();
+        job.limit.max_applied = job.limit.max_applied.into_iter().chain(options.canary).min();
+        let job = &job;
         let at = Connected::open(job, if job.delivers() { Purpose::Deliver } else { Purpose::Audit }).await?;
-        let (mut lease, mut last) = (None, None);
-        if state.open_existing().await? {
-            lease = Some(state.lease(&job.name, &at.cluster.id, &holder()).await?);
+        let (has_state, mut last) = (state.open_existing().await?, None);
+        if has_state {
+            state.await_vacancy(&at.identity()).await?;
             last = state.last_run_with_journal(&at.identity()).await?;
         }
+        let last_seen = last.as_ref().map(|(run, _)| (run.id.clone(), run.revision));
         let goes_on = |(run, journal): &(StoredRun, Journal)| {
             run.status.is_resumable() && !options.fresh && !resume::is_false_start(&at, run, journal)
         };
@@ -87,14 +92,15 @@ impl Run {
             (_, None) if options.resume => return Err(absent("unfinished run of this job and window to resume")),
             (_, None) => {
                 let planned = at.plan(Purpose::Deliver, control).await?;
-                let group = at.group_name(&planned.plan, lease.is_some().then_some(&mut state)).await?;
+                let group = at.group_name(&planned.plan, has_state.then_some(&mut state)).await?;
                 Choice::new_run(&at, planned, group, last)
             }
         };
         choice.run.frozen.note = options.note.clone().or(choice.run.frozen.note);
-        let sink = sink::build(job, &at.cluster, &at.books, choice.sample.effect.take())?;
+        let sink = sink::build(job, &at.cluster, &at.books, &choice.sample.effects)?;
         let ((), dead_letters) = tokio::try_join!(sink.check(choice.mode != Mode::New), DeadLetters::prepare(job))?;
-        Ok(Self { at, options: options.clone(), state, lease, choice, sink, dead_letters })
+        choice.notices.extend(Guards::new(job, &at.cluster)?.notices().await);
+        Ok(Self { at, options: options.clone(), state, last_seen, choice, sink, dead_letters })
     }
 
     /// The quick plan, to show before asking.
@@ -102,34 +108,36 @@ impl Run {
         let Choice { mode, run, journal, notices, .. } = &self.choice;
         let mut draft = Draft::new(&self.at, "plan", &run.frozen.plan);
         if !matches!(mode, Mode::Retry { .. }) {
-            draft.estimate(run.frozen.plan.likely_records().saturating_sub(journal.union(&Settled::ALL).len()), false);
+            let left = run.frozen.plan.likely_records().saturating_sub(journal.union(&Settled::ALL).len());
+            draft.estimate(left.min(self.at.job.limit.max_applied.unwrap_or(u64::MAX)), false);
         }
+        draft.report.context.note = run.frozen.note.clone();
         Report { group: Some(run.group.clone()), notices: notices.clone(), ..draft.report }
     }
 
-    /// Takes what the run needs, and records it. After this there is always a report.
-    pub(super) async fn begin(&mut self) -> Result<Option<ReportDir>> {
-        let dir = self.options.report_dir.as_deref().map(ReportDir::prepare).transpose()?;
+    pub(super) async fn take_lease(&mut self) -> Result<Lease> {
+        let holder = format!("process {} of {}, since {:.0}", std::process::id(), operator(), Timestamp::now());
+        self.state.open().await?;
+        self.state
+            .lease(&self.at.identity(), &holder, &Live { run: self.choice.run.id.clone(), ..Live::default() })
+            .await
+    }
+
+    /// Opens the sink and records the run. After this there is always a report.
+    pub(super) async fn begin(&mut self) -> Result<()> {
         let (identity, Choice { mode, run, journal, .. }) = (self.at.identity(), &mut self.choice);
-        if self.lease.is_none() {
-            self.state.open().await?;
-            self.lease = Some(self.state.lease(&identity.job, &identity.cluster, &holder()).await?);
-            if !self.state.groups(&identity).await?.is_empty() {
-                return Err(Error::refused(
-                    "another run of this job began while this one was being planned",
-                    "Run the same command again.",
-                ));
-            }
+        if self.state.last_run(&identity).await?.map(|last| (last.id, last.revision)) != self.last_seen {
+            return Err(Error::refused(
+                "another process worked on this job while this one was planning",
+                "Run the same command again.",
+            ));
         }
         self.sink.open(journal.sink_mark.as_deref()).await?;
         run.status = Status::Running;
         match mode {
-            Mode::New => {
-                self.state.insert_run(&identity, run, &journal.checkpoint, self.sink.mark().as_deref()).await?
-            }
-            _ => self.state.update_run(run, None).await?,
+            Mode::New => self.state.insert_run(&identity, run, &journal.checkpoint, self.sink.mark().as_deref()).await,
+            _ => self.state.update_run(run, None).await,
         }
-        Ok(dir)
     }
 }
 
@@ -165,17 +173,20 @@ impl Choice {
             note: None,
             was_killed: false,
             reached_the_end: false,
+            timeline: Timeline::default(),
         };
         Self {
             mode: Mode::New,
-            run: StoredRun { id: uuid::Uuid::now_v7().to_string(), group, status: Status::Running, frozen },
+            run: StoredRun {
+                id: uuid::Uuid::now_v7().to_string(),
+                group,
+                status: Status::Running,
+                revision: 0,
+                frozen,
+            },
             journal,
             sample,
             notices,
         }
     }
-}
-
-fn holder() -> String {
-    format!("{} since {:.0}", operator(), Timestamp::now())
 }

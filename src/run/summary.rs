@@ -92,6 +92,7 @@ impl<'a> Draft<'a> {
             caveats: [plan.gaps.clone(), plan.caveats.clone()].concat(),
             context: Context {
                 operator: operator(),
+                utc_offset: job.window.zone.to_offset(from.unwrap_or(plan.planned_at)).seconds(),
                 started_at: at.started_at,
                 finished_at: Timestamp::now(),
                 version: env!("CARGO_PKG_VERSION").into(),
@@ -104,12 +105,8 @@ impl<'a> Draft<'a> {
             },
             ..Report::default()
         };
-        let is_checked_by_owner = at.books.claims.is_some() && !job.claims() && job.sink.is_some();
-        let evidence = Evidence {
-            incomplete: !plan.gaps.is_empty(),
-            has_witness: job.reconcile.is_some() || is_checked_by_owner,
-            ..Evidence::default()
-        };
+        let evidence =
+            Evidence { incomplete: !plan.gaps.is_empty(), has_witness: job.has_witness(), ..Evidence::default() };
         Self { at, report, evidence, nearest: (None, None) }
     }
 
@@ -158,8 +155,12 @@ impl<'a> Draft<'a> {
     }
 
     pub fn audit(&mut self, audit: &Audit, with_applied: bool) {
-        self.evidence.keys = audit.keys;
+        (self.evidence.keys, self.evidence.unsettled) = (audit.keys, audit.gone);
         self.report.keys = Some(audit.keys);
+        self.report.damage = audit
+            .damage
+            .clone()
+            .filter(|damage| damage.extent().is_some() && !self.evidence.stopped && self.at.books.has_tables());
         self.report.sums = audit.sums.report(&self.at.books.layout.checked, with_applied);
         if audit.unkeyed > 0 {
             self.gap(format!(
@@ -178,6 +179,24 @@ impl<'a> Draft<'a> {
                 "Rows were counted, and no values compared: the job has neither `reconcile.compare` nor `sum`.".into(),
             );
         }
+    }
+
+    /// Keys that are missing right at a timed bound suggest more beyond it.
+    pub fn edge_warnings(&self, plan: &Plan) -> Vec<String> {
+        let Some((damage, extent)) = self.report.damage.as_ref().and_then(|damage| Some((damage, damage.extent()?)))
+        else {
+            return Vec::new();
+        };
+        let edges = [
+            (plan.times.from.is_some() && extent.start == 0, "start", "--from"),
+            (plan.times.to.is_some() && extent.end == damage.expected.len(), "end", "--to"),
+        ];
+        let warning = |(_, edge, flag)| {
+            format!(
+                "Keys are missing at the window's very {edge}, so the incident may reach beyond it. Plan again with a wider {flag}."
+            )
+        };
+        edges.into_iter().filter(|(touches, ..)| *touches).map(warning).collect()
     }
 
     /// With the nearest records' times, since the zone is the usual mistake.
@@ -220,6 +239,9 @@ impl<'a> Draft<'a> {
             Verdict::Mismatch => Some(
                 "Mend what the findings name. `kreplay retry` then delivers what is failed or missing, and checks again.",
             ),
+            Verdict::Incomplete if report.command != "reconcile" => {
+                Some("The caveats say what is not covered. Once that is mended, `kreplay retry` tries it again.")
+            }
             Verdict::Incomplete => {
                 Some("The caveats say what is not covered. Once that is mended, run the same command again.")
             }

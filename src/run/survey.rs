@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::kafka::Stretch;
 use crate::plan::lost_heads;
 use crate::reconcile::{Audit, Index};
-use crate::record::OffsetSet;
+
 use crate::replay::{FirstSight, Wanted};
 use crate::report::Sheets;
 use crate::state::Settled;
@@ -59,7 +59,16 @@ impl Run {
             let Choice { run, journal, .. } = &mut self.choice;
             let mut again =
                 journal.union(if in_doubt { &[Settled::Failed, Settled::InDoubt] } else { &[Settled::Failed] });
-            survey.iter().for_each(|survey| again.add(&survey.audit.dropped));
+            // What has left the log keeps its row, which is now the only copy.
+            again = again.iter().filter(|at| at.offset >= stretches[at.slot].offsets.start).collect();
+            if let Some(Survey { audit, .. }) = &survey {
+                again = again.within(&audit.set_aside);
+                // A doubt that has ended no longer holds back the records after it.
+                [&audit.dropped, &audit.confirmed].into_iter().for_each(|more| again.add(more));
+            }
+            // Those that fail as before must not keep the rest from being reached.
+            self.at.job.errors.max_failed =
+                self.at.job.errors.max_failed.saturating_add(journal.of(Settled::Failed).len());
             *journal = self.state.reopen(&run.id, &again, journal).await?;
             if let Some(survey) = &mut survey {
                 survey.audit = self.audit(&survey.index, control).await?;
@@ -93,12 +102,15 @@ impl Run {
                 .map_or(journal.checkpoint[slot]..stretch.offsets.end, |only| only.span(slot).unwrap_or(0..0));
             stretch.over(offsets.start.max(stretch.offsets.start)..offsets.end)
         };
-        let total = only.as_ref().map_or(plan.likely_records().saturating_sub(settled.len()), OffsetSet::len);
+        let count = |(slot, likely): (usize, u64)| {
+            only.as_ref().map_or(likely.saturating_sub(settled.len_in(slot)), |only| only.len_in(slot))
+        };
+        let counts: Vec<_> = plan.likely_counts().enumerate().map(count).collect();
         if let Some(survey) = survey {
             tracing::info!(
                 "{} in the window, {} to deliver",
                 words::count(survey.index.contents.in_window, "record"),
-                words::thousands(total)
+                words::thousands(counts.iter().sum())
             );
         }
         Wanted {
@@ -109,7 +121,7 @@ impl Run {
             first_sight: None,
             only,
             settled,
-            total,
+            counts,
             looked_up_at,
         }
     }

@@ -40,7 +40,7 @@ struct Output {
 struct Mark {
     length: u64,
     tail_hash: u64,
-    /// Only while there is no tail to go by.
+    /// Where the file system says.
     created: Option<SystemTime>,
 }
 
@@ -48,7 +48,7 @@ impl Mark {
     fn of(file: &File, length: u64) -> io::Result<Self> {
         let mut tail = vec![0; length.min(TAIL_BYTES) as usize];
         file.read_exact_at(&mut tail, length.saturating_sub(TAIL_BYTES))?;
-        let created = if length == 0 { file.metadata()?.created().ok() } else { None };
+        let created = file.metadata()?.created().ok();
         Ok(Self { length, tail_hash: xxh3_64(&tail), created })
     }
 }

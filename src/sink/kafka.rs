@@ -1,7 +1,7 @@
 //! Another topic; or, for dead letters, the topic that each record names.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
@@ -23,7 +23,8 @@ struct Shared {
     last_source_partition: i32,
     /// For each topic named so far, its partitions or why it is no target.
     topics: Mutex<BTreeMap<String, Result<i32, String>>>,
-    has_worked: AtomicBool,
+    /// Records that named no target.
+    strays: AtomicUsize,
 }
 
 const REMEDY: &str = "Create the topic, or correct the sink. kreplay never creates one, and writes to its own source only with allow_source_topic = true.";
@@ -44,7 +45,7 @@ impl KafkaSink {
                 .copied()
                 .unwrap_or(0),
             topics: Mutex::default(),
-            has_worked: AtomicBool::new(false),
+            strays: AtomicUsize::new(0),
         })))
     }
 }
@@ -110,11 +111,12 @@ impl Shared {
                 Err(reason) => outcomes[number] = Outcome::Rejected(reason),
             }
         }
-        // Where the only topic ever named is no target, the job is wrong rather than the records.
-        if let ([Err(reason)], true) = (
-            &topics.values().take(2).collect::<Vec<_>>()[..],
-            outgoing.is_empty() && !self.has_worked.load(Ordering::Relaxed),
-        ) {
+        let strays =
+            self.strays.fetch_add(batch.len() - outgoing.len(), Ordering::Relaxed) + batch.len() - outgoing.len();
+        // Where many records name one topic, and it is no target, the job is wrong rather than the records.
+        if let [Err(reason)] = &topics.values().take(2).collect::<Vec<_>>()[..]
+            && strays >= 10
+        {
             return Err(Error::new(ErrorKind::Sink, reason.clone(), REMEDY));
         }
         let refusals = self.publisher.publish(outgoing.into_iter());
@@ -126,7 +128,7 @@ impl Shared {
                 Outcome::Again
             };
         }
-        self.has_worked.fetch_or(outcomes.contains(&Outcome::Applied), Ordering::Relaxed);
+
         match refusals.first().filter(|_| outcomes.iter().all(|outcome| *outcome == Outcome::Again)) {
             None => Ok(Answer::Each(outcomes)),
             Some(refusal) if refusal.blames_a_record() => Ok(Answer::Split(refusal.code.to_string())),

@@ -19,7 +19,7 @@ use crate::error::{Error, Result};
 pub use crate::job::Order;
 use crate::job::{Job, SinkKind};
 use crate::kafka::Cluster;
-use crate::record::Batch;
+use crate::record::{Batch, Rows};
 
 /// A destination.
 ///
@@ -139,17 +139,12 @@ pub enum Outcome {
     Again,
 }
 
-/// The job's sink. `sample` is the sink's values for some record of the window.
-pub(crate) fn build(
-    job: &Job,
-    cluster: &Cluster,
-    books: &Arc<Books>,
-    sample: Option<Vec<u8>>,
-) -> Result<Arc<dyn Sink>> {
+/// The job's sink. `samples` are its values for some records of the window.
+pub(crate) fn build(job: &Job, cluster: &Cluster, books: &Arc<Books>, samples: &Rows) -> Result<Arc<dyn Sink>> {
     let no_sink =
         || Error::job("the job has no [sink], so it can only be audited", "Use `kreplay reconcile`, or add a sink.");
     Ok(match &job.sink.as_ref().ok_or_else(no_sink)?.kind {
-        SinkKind::Sql(effect) => Arc::new(sql::SqlSink::new(job, effect, books, sample)?),
+        SinkKind::Sql(effect) => Arc::new(sql::SqlSink::new(job, effect, books, samples)?),
         SinkKind::File(spec) => Arc::new(file::FileSink::new(job, spec)),
         SinkKind::Http(spec) => Arc::new(http::HttpSink::new(spec)?),
         SinkKind::Kafka(spec) => Arc::new(kafka::KafkaSink::new(job, spec, cluster)?),

@@ -62,6 +62,8 @@ pub(crate) struct Table {
     pub transactional: bool,
     /// A trigger may fill what an insert leaves out.
     pub has_triggers: bool,
+    /// On SQLite a table can say for itself what a conflicting insert does.
+    pub has_conflict_rule: bool,
 }
 
 impl Table {

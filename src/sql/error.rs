@@ -18,7 +18,7 @@ pub(crate) enum Fault {
     Duplicate,
     /// Some value is at fault.
     Data,
-    /// No function or operator takes these types: the statement's fault, or one odd value's.
+    /// Either the statement's fault or one odd value's, as when no function takes these types.
     Typing,
     /// It would fail for every record: a missing right, table or column, or bad SQL.
     Setup,
@@ -81,12 +81,15 @@ fn standard_fault(state: &str) -> Fault {
         // A server that has turned read-only is a former primary: only a new connection finds its successor.
         b"25006" => Fault::Connection,
         [b'4', b'0', ..] | b"55P03" | b"57014" => Fault::Passing,
-        // Bad values, constraints, and what triggers and functions raise.
-        [b'2', b'1' | b'2' | b'3', ..] | [b'4', b'4' | b'5', ..] | [b'P', b'0', ..] | b"54000" | b"54001" => {
-            Fault::Data
-        }
         b"42883" | b"42804" | b"42725" | b"42846" | b"42P18" => Fault::Typing,
-        _ => Fault::Setup,
+        // Syntax, rights and names; features, logins and transactions; the server's resources and state; MySQL's catch-all.
+        [b'4', b'2', ..]
+        | [b'0' | b'3' | b'F' | b'H' | b'X', ..]
+        | [b'2', b'5' | b'8' | b'D', ..]
+        | [b'5', b'3' | b'5' | b'8', ..]
+        | [] => Fault::Setup,
+        // Bad values, constraints, and whatever code a trigger or function chooses to raise.
+        _ => Fault::Data,
     }
 }
 
@@ -109,6 +112,8 @@ fn sqlite_fault(extended_code: i32) -> Fault {
     match extended_code & 0xff {
         // Busy, locked.
         5 | 6 => Fault::Passing,
+        // Both a misspelt name and a function that dislikes its argument.
+        1 => Fault::Typing,
         // Too big, constraint, wrong type.
         18..=20 => Fault::Data,
         _ => Fault::Setup,

@@ -64,6 +64,20 @@ pub(crate) trait Dialect: Send + Sync {
     /// The statement that creates `kreplay_idempotency`.
     fn own_table_ddl(&self) -> &'static str;
 
+    /// The migrations of the state database.
+    fn state_migrator(&self) -> sqlx::migrate::Migrator;
+
+    /// An expression for the server's clock, in epoch milliseconds.
+    fn now_millis(&self) -> &'static str;
+
+    /// A query for the number of sessions that are running a statement, and the column that holds it.
+    fn running_sessions(&self) -> Option<(&'static str, usize)> {
+        None
+    }
+
+    /// A query for every table's name with each of its columns', by table.
+    fn all_columns(&self) -> &'static str;
+
     /// The statements that open a writing transaction, with its timeouts.
     fn begin(&self) -> Vec<String>;
 
@@ -93,8 +107,8 @@ pub(crate) trait Dialect: Send + Sync {
     fn parameter(&self, cell: Cell<'_>, placement: Placement, out: &mut Vec<u8>) -> SqlResult<()>;
 
     /// Appends an insert that fails on any conflict.
-    fn insert(&self, sql: &mut Sql, table: &str, columns: &[Column], rows: &[[Row<'_>; 3]]) {
-        sql.push(&format!("INSERT INTO {table} ({}) VALUES ", Column::names(columns)));
+    fn insert(&self, sql: &mut Sql, table: &Table, columns: &[Column], rows: &[[Row<'_>; 3]]) {
+        sql.push(&format!("INSERT INTO {} ({}) VALUES ", table.sql_name, Column::names(columns)));
         sql.tuples(rows.iter().map(|parts| parts.iter().copied().flatten()));
     }
 

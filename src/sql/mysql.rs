@@ -39,8 +39,8 @@ const NON_TRANSACTIONAL: &str = "SELECT t.table_name FROM information_schema.tab
 impl Dialect for MySql {
     async fn connect(&self, url: &DatabaseUrl, _: Access) -> SqlResult<Box<dyn Connection>> {
         let options: MySqlConnectOptions = url.secret().parse()?;
-        // The escaping below is for UTF-8, and `||` in the user's SQL must mean what it means to their own client.
-        let options = options.charset("utf8mb4").pipes_as_concat(false).disable_statement_logging();
+        // The escaping below is for UTF-8, and `||` and NOW() must mean what they mean to the user's own client.
+        let options = options.charset("utf8mb4").pipes_as_concat(false).timezone(None).disable_statement_logging();
         let mut server = Server { connection: options.connect().await?, most_bytes: usize::MAX };
         let (mut is_mariadb, mut most_bytes) = (false, None);
         let mut read = |row: Row<'_>| {
@@ -84,12 +84,29 @@ impl Dialect for MySql {
             indexes: Index::gather(session.strings(INDEXES, &place).await?),
             transactional: transactions == "YES",
             has_triggers: triggers != "0",
+            has_conflict_rule: false,
         }))
     }
 
     async fn non_transactional(&self, session: &mut Session, names: &[String]) -> SqlResult<Vec<String>> {
         let names = names.join(",");
         Ok(session.strings::<1>(NON_TRANSACTIONAL, &[Cell::text(&names); 2]).await?.into_flattened())
+    }
+
+    fn state_migrator(&self) -> Migrator {
+        sqlx::migrate!("migrations/mysql/state")
+    }
+
+    fn now_millis(&self) -> &'static str {
+        "CAST(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000 AS SIGNED)"
+    }
+
+    fn running_sessions(&self) -> Option<(&'static str, usize)> {
+        Some(("SHOW GLOBAL STATUS LIKE 'Threads_running'", 1))
+    }
+
+    fn all_columns(&self) -> &'static str {
+        "SELECT table_name, column_name FROM information_schema.columns WHERE table_schema = DATABASE() ORDER BY 1"
     }
 
     fn own_table_ddl(&self) -> &'static str {
@@ -119,6 +136,7 @@ impl Dialect for MySql {
             Kind::Null => out.extend_from_slice(b"NULL"),
             Kind::Number | Kind::Millis | Kind::Bool => out.extend_from_slice(cell.bytes),
             Kind::Bytes => push_hex("_binary X'", cell.bytes, "'", out),
+            Kind::Instant => out.extend([b"CONVERT_TZ('", cell.bytes, b"', '+00:00', @@session.time_zone)"].concat()),
             // What a backslash means depends on sql_mode; hexadecimal does not.
             _ if cell.bytes.iter().any(|byte| matches!(byte, b'\\' | 0)) => {
                 push_hex("_utf8mb4 X'", cell.bytes, "'", out)
@@ -128,12 +146,14 @@ impl Dialect for MySql {
         Ok(())
     }
 
-    fn parameter(&self, cell: Cell<'_>, _: Placement, out: &mut Vec<u8>) -> SqlResult<()> {
+    fn parameter(&self, cell: Cell<'_>, placement: Placement, out: &mut Vec<u8>) -> SqlResult<()> {
         let (whole, fraction) = number::halves(cell.bytes);
         if cell.kind == Kind::Number && (whole.len() + fraction.len() > 65 || fraction.len() > 30) {
             return Err(SqlError::new(Fault::Data, "a number has more digits than MySQL's decimals hold"));
         }
-        self.literal(cell, out)
+        // Against a text column a bare number is compared as a float: 7 matches '007', and no index is used.
+        let is_quoted = cell.kind == Kind::Number && placement == Placement::ByColumn;
+        self.literal(if is_quoted { Cell { kind: Kind::Text, ..cell } } else { cell }, out)
     }
 
     fn any_key(&self, sql: &mut Sql, columns: &[Column], keys: &[Row<'_>]) {
@@ -146,6 +166,9 @@ impl Dialect for MySql {
     fn read_column(&self, column: &Column) -> String {
         match column.holds {
             ColumnType::Bytes { .. } => format!("HEX({})", column.sql_name),
+            ColumnType::Time { zoned: true, .. } => {
+                format!("CONCAT(CONVERT_TZ({}, @@session.time_zone, '+00:00'), 'Z')", column.sql_name)
+            }
             _ if column.type_name == "bit" => format!("{} + 0", column.sql_name),
             _ => column.sql_name.clone(),
         }

@@ -19,6 +19,15 @@ const TABLE: &str = "SELECT oid, oid::regclass, (relkind <> 'f')::int,
     (SELECT count(*) FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal)
     FROM pg_class c WHERE oid = COALESCE(to_regclass(?), to_regclass(?))";
 
+/// sqlx forces UTC, under which `now()` would fill and compare a column without a zone differently than for other
+/// clients. That also hides the server's own setting; the log's zone, which initdb sets alike, stands in for it.
+/// PgBouncer keeps this setting for each client.
+const OWN_ZONE: &str = "SELECT set_config('TimeZone', COALESCE((SELECT substr(setting, 10)
+    FROM pg_db_role_setting, unnest(setconfig) setting WHERE lower(setting) LIKE 'timezone=%'
+    AND setrole IN (0, (SELECT oid FROM pg_roles WHERE rolname = session_user))
+    AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
+    ORDER BY setrole DESC, setdatabase DESC LIMIT 1), current_setting('log_timezone')), false)";
+
 /// Follows domains down to their base type: a cast to a domain over varchar(n) would cut silently.
 const COLUMNS: &str = "WITH RECURSIVE c(name, number, type, modifier, required) AS (
       SELECT attname, attnum, atttypid, atttypmod, attnotnull AND NOT atthasdef AND attidentity = ''
@@ -42,7 +51,9 @@ impl Dialect for Postgres {
         if options.get_application_name().is_none() {
             options = options.application_name("kreplay");
         }
-        Ok(Box::new(options.extra_float_digits(None).disable_statement_logging().connect().await?))
+        let mut connection = options.extra_float_digits(None).disable_statement_logging().connect().await?;
+        Connection::run(&mut connection, OWN_ZONE.into(), &mut Vec::new(), &mut |_| ()).await?;
+        Ok(Box::new(connection))
     }
 
     async fn describe(&self, session: &mut Session, name: &str) -> SqlResult<Option<Table>> {
@@ -66,7 +77,30 @@ impl Dialect for Postgres {
             indexes: Index::gather(session.strings(INDEXES, &[Cell::text(&oid)]).await?),
             transactional: transactional == "1",
             has_triggers: triggers != "0",
+            has_conflict_rule: false,
         }))
+    }
+
+    fn state_migrator(&self) -> Migrator {
+        sqlx::migrate!("migrations/postgres/state")
+    }
+
+    fn now_millis(&self) -> &'static str {
+        "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
+    }
+
+    /// Other users' sessions are hidden from a user without the right, who would otherwise always read zero.
+    fn running_sessions(&self) -> Option<(&'static str, usize)> {
+        const QUERY: &str = "SELECT CASE WHEN bool_or(state IS NULL AND usesysid IS NOT NULL AND datid IS NOT NULL AND query LIKE '<insufficient%')
+            THEN 'sessions are hidden: GRANT pg_read_all_stats TO ' || current_user
+            ELSE (count(*) FILTER (WHERE state = 'active' AND backend_type = 'client backend') - 1)::text END FROM pg_stat_activity";
+        Some((QUERY, 0))
+    }
+
+    fn all_columns(&self) -> &'static str {
+        "SELECT attrelid::regclass, attname FROM pg_attribute JOIN pg_class c ON c.oid = attrelid
+         WHERE relkind IN ('r', 'p') AND NOT relispartition AND attnum > 0 AND NOT attisdropped
+         AND relnamespace::regnamespace::text NOT IN ('pg_catalog', 'information_schema') ORDER BY 1"
     }
 
     fn own_table_ddl(&self) -> &'static str {
@@ -89,6 +123,7 @@ impl Dialect for Postgres {
         match cell.kind {
             Kind::Null => out.extend_from_slice(b"NULL"),
             Kind::Bytes => push_hex("E'\\\\x", cell.bytes, "'", out),
+            Kind::Instant => out.extend([b"'", cell.bytes, b"+00'"].concat()),
             _ if cell.bytes.contains(&0) => {
                 return Err(SqlError::new(Fault::Data, "a value holds a NUL character, which PostgreSQL cannot store"));
             }
@@ -111,8 +146,8 @@ impl Dialect for Postgres {
         Ok(())
     }
 
-    fn insert(&self, sql: &mut Sql, table: &str, columns: &[Column], rows: &[[Row<'_>; 3]]) {
-        sql.push(&format!("INSERT INTO {table} ({}) ", Column::names(columns)));
+    fn insert(&self, sql: &mut Sql, table: &Table, columns: &[Column], rows: &[[Row<'_>; 3]]) {
+        sql.push(&format!("INSERT INTO {} ({}) ", table.sql_name, Column::names(columns)));
         select_from_arrays(sql, columns, rows.iter().map(|parts| parts.iter().copied().flatten()));
     }
 
@@ -130,6 +165,7 @@ impl Dialect for Postgres {
     fn read_column(&self, column: &Column) -> String {
         match column.holds {
             ColumnType::Bytes { .. } => format!("encode({}, 'hex')", column.sql_name),
+            ColumnType::Time { zoned: true, .. } => format!("({} AT TIME ZONE 'UTC')::text || 'Z'", column.sql_name),
             ColumnType::Decimal { .. } => format!("{}::numeric", column.sql_name),
             _ => column.sql_name.clone(),
         }
@@ -167,6 +203,7 @@ fn arrays<'a>(width: usize, rows: impl Iterator<Item = impl Iterator<Item = Cell
         match cell.kind {
             Kind::Null => array.extend_from_slice(b"NULL"),
             Kind::Number => array.extend_from_slice(cell.bytes),
+            Kind::Instant => array.extend([b"\"", cell.bytes, b"+00\""].concat()),
             Kind::Bytes => push_hex("\"\\\\x", cell.bytes, "\"", array),
             _ => {
                 array.push(b'"');

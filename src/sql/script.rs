@@ -1,8 +1,9 @@
 //! Builds SQL text. Values enter only as cells, which the dialect escapes.
 
-use super::{Column, Dialect, Engine, Fault, Placement, SqlError, SqlResult};
+use super::{Column, Dialect, Engine, Fault, Placement, SqlError, SqlResult, Table};
 use crate::record::{Cell, Kind, Row};
 
+#[derive(Clone)]
 pub(crate) struct Sql {
     dialect: &'static dyn Dialect,
     text: Vec<u8>,
@@ -19,6 +20,16 @@ impl Sql {
     pub fn push(&mut self, sql: &str) -> &mut Self {
         self.text.extend_from_slice(sql.as_bytes());
         self
+    }
+
+    pub fn append(&mut self, other: Self) -> &mut Self {
+        self.text.extend(other.text);
+        self.refusal = self.refusal.take().or(other.refusal);
+        self
+    }
+
+    pub fn len(&self) -> usize {
+        self.text.len()
     }
 
     /// Appends what a dialect writes.
@@ -47,6 +58,10 @@ impl Sql {
 
     pub fn parameter(&mut self, cell: Cell<'_>, placement: Placement) -> &mut Self {
         let dialect = self.dialect;
+        if cell.kind == Kind::Null && placement == Placement::Arithmetic {
+            let message = "a null or absent value is used in arithmetic, which would erase the result; COALESCE gives it a default";
+            return self.write(|_| Err(SqlError::new(Fault::Data, message)));
+        }
         // Money often travels as a JSON string, which MySQL and SQLite would add up as a float.
         let digits = crate::record::number::plain(cell.bytes).filter(|_| placement == Placement::Arithmetic);
         let cell = digits.as_ref().map_or(cell, |digits| Cell::new(Kind::Number, digits));
@@ -82,7 +97,7 @@ impl Sql {
         })
     }
 
-    pub fn insert(&mut self, table: &str, columns: &[Column], rows: &[[Row<'_>; 3]]) -> &mut Self {
+    pub fn insert(&mut self, table: &Table, columns: &[Column], rows: &[[Row<'_>; 3]]) -> &mut Self {
         self.dialect.insert(self, table, columns, rows);
         self
     }

@@ -148,12 +148,6 @@ impl Session {
         }
     }
 
-    /// Runs the statements as one transaction.
-    pub async fn write(&mut self, statements: Sql) -> SqlResult<()> {
-        self.begin(statements, &mut Vec::new()).await?;
-        self.commit().await
-    }
-
     pub async fn migrate(&mut self, migrator: &Migrator) -> SqlResult<Result<(), MigrateError>> {
         Ok(self.take_connection().await?.migrate(migrator).await)
     }

@@ -19,7 +19,7 @@ use crate::record::{Cell, ColumnType, Kind, Row, SQLITE_DIGITS, number};
 
 pub struct Sqlite;
 
-const TABLE: &str = "SELECT name, (SELECT count(*) FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = s.name)
+const TABLE: &str = "SELECT name, (SELECT count(*) FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = s.name), sql LIKE '%ON%CONFLICT%'
     FROM sqlite_schema s WHERE type IN ('table', 'view') AND name = ? COLLATE NOCASE";
 
 const COLUMNS: &str = "SELECT name, upper(type), \"notnull\" AND dflt_value IS NULL AND NOT hidden
@@ -54,7 +54,7 @@ impl Dialect for Sqlite {
             _ => name,
         };
         let found = session.strings(TABLE, &[Cell::text(table)]).await?;
-        let Some([table, triggers]) = found.into_iter().next() else { return Ok(None) };
+        let Some([table, triggers, own_conflict_rule]) = found.into_iter().next() else { return Ok(None) };
         let columns = session.strings(COLUMNS, &[Cell::text(&table)]).await?;
         let columns = columns.into_iter().map(|[name, declared, required]| Column {
             sql_name: self.quote(&name),
@@ -69,8 +69,21 @@ impl Dialect for Sqlite {
             columns: columns.collect(),
             indexes: Index::gather(session.strings(INDEXES, &[Cell::text(&table); 3]).await?),
             transactional: true,
+            has_conflict_rule: own_conflict_rule == "1",
             has_triggers: triggers != "0",
         }))
+    }
+
+    fn state_migrator(&self) -> Migrator {
+        sqlx::migrate!("migrations/sqlite/state")
+    }
+
+    fn now_millis(&self) -> &'static str {
+        "CAST(unixepoch('subsec') * 1000 AS INTEGER)"
+    }
+
+    fn all_columns(&self) -> &'static str {
+        "SELECT s.name, c.name FROM sqlite_schema s, pragma_table_info(s.name) c WHERE s.type = 'table' ORDER BY 1"
     }
 
     fn own_table_ddl(&self) -> &'static str {
@@ -85,7 +98,7 @@ impl Dialect for Sqlite {
         match cell.kind {
             Kind::Null => out.extend_from_slice(b"NULL"),
             Kind::Bool => out.extend_from_slice(cell.bytes),
-            Kind::Number | Kind::Millis if holds_exactly(cell.bytes) => out.extend_from_slice(cell.bytes),
+            Kind::Number | Kind::Millis if number::fits_sqlite(cell.bytes) => out.extend_from_slice(cell.bytes),
             Kind::Bytes => push_hex("X'", cell.bytes, "'", out),
             _ if cell.bytes.contains(&0) => push_hex("CAST(X'", cell.bytes, "' AS TEXT)", out),
             _ => push_quoted(cell.bytes, out),
@@ -99,7 +112,10 @@ impl Dialect for Sqlite {
             (Kind::Number, Placement::ByColumn) if number::parse::<i64>(cell.bytes).is_none() => {
                 push_quoted(cell.bytes, out)
             }
-            (Kind::Number, Placement::Arithmetic) if !holds_exactly(cell.bytes) => {
+            (Kind::Text | Kind::Json | Kind::Bytes, Placement::Arithmetic) => {
+                return Err(SqlError::new(Fault::Data, "a value that is not a number is used in arithmetic"));
+            }
+            (Kind::Number, Placement::Arithmetic) if !number::fits_sqlite(cell.bytes) => {
                 return Err(SqlError::new(Fault::Data, format!("{cell} has more digits than SQLite can compute with")));
             }
             _ => self.literal(cell, out)?,
@@ -108,8 +124,10 @@ impl Dialect for Sqlite {
     }
 
     /// OR ABORT overrides a table's own ON CONFLICT clause, which could ignore or replace a claim.
-    fn insert(&self, sql: &mut Sql, table: &str, columns: &[Column], rows: &[[Row<'_>; 3]]) {
-        sql.push(&format!("INSERT OR ABORT INTO {table} ({}) VALUES ", Column::names(columns)));
+    /// It would override those of the table's triggers too, so it is not said without need.
+    fn insert(&self, sql: &mut Sql, table: &Table, columns: &[Column], rows: &[[Row<'_>; 3]]) {
+        let verb = if table.has_conflict_rule { "INSERT OR ABORT" } else { "INSERT" };
+        sql.push(&format!("{verb} INTO {} ({}) VALUES ", table.sql_name, Column::names(columns)));
         sql.tuples(rows.iter().map(|parts| parts.iter().copied().flatten()));
     }
 
@@ -125,10 +143,6 @@ impl Dialect for Sqlite {
     }
 }
 
-fn holds_exactly(digits: &[u8]) -> bool {
-    number::parse::<i64>(digits).is_some() || number::significant_digits(digits) <= SQLITE_DIGITS
-}
-
 /// By SQLite's rules of affinity, in their order. A declared length binds nothing there.
 fn column_type(declared: &str) -> ColumnType {
     let has = |words: &[&str]| words.iter().any(|word| declared.contains(word));
@@ -137,7 +151,7 @@ fn column_type(declared: &str) -> ColumnType {
     match () {
         () if has(&["INT"]) => numeric(true, false),
         () if has(&["CHAR", "CLOB", "TEXT"]) => ColumnType::ANY_TEXT,
-        () if has(&["BLOB"]) || matches!(declared, "" | "ANY") => ColumnType::Untyped,
+        () if has(&["BLOB"]) || matches!(declared, "" | "ANY") => ColumnType::SqliteUntyped,
         () if has(&["REAL", "FLOA", "DOUB"]) => numeric(false, false),
         () => numeric(true, !has(&["DEC", "NUM"])),
     }

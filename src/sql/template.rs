@@ -99,6 +99,27 @@ impl Template {
         self.names.first().is_some_and(|verb| verb == "call")
     }
 
+    /// Whether the table is among the `reach` names after this keyword, which leaves room for its schema's.
+    fn follows(&self, keyword: &str, reach: usize, table: &str) -> bool {
+        let table = super::catalog::split_name(table).1.to_lowercase();
+        (0..self.names.len())
+            .any(|at| self.names[at] == keyword && self.names[at + 1..].iter().take(reach).any(|name| *name == table))
+    }
+
+    pub fn inserts(&self, table: &str) -> bool {
+        self.follows("into", 2, table)
+    }
+
+    pub fn deletes(&self, table: &str) -> bool {
+        self.follows("delete", 3, table)
+    }
+
+    /// MySQL counts a row that an upsert changes twice.
+    pub fn is_mysql_upsert(&self) -> bool {
+        self.names.first().is_some_and(|verb| verb == "replace")
+            || self.names.windows(2).any(|pair| pair == ["duplicate", "key"])
+    }
+
     /// Whether it may change rows of this table that were there before: by UPDATE, or by an upsert.
     pub fn updates(&self, table: &str) -> bool {
         let table = super::catalog::split_name(table).1.to_lowercase();

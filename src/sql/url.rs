@@ -66,6 +66,14 @@ impl DatabaseUrl {
         }
     }
 
+    /// The whole URL, if nothing in it could be a secret.
+    pub(crate) fn without_secrets(&self) -> Option<String> {
+        match &self.address {
+            Address::Server(url) => (url.password().is_none() && url.query().is_none()).then(|| url.to_string()),
+            Address::File(_) => Some(self.to_string()),
+        }
+    }
+
     /// The database's name, or its file's.
     pub(crate) fn database(&self) -> String {
         match &self.address {

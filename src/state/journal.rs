@@ -3,13 +3,19 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+
 use super::{State, to_json};
 use crate::error::{Error, Result};
-use crate::record::{Cell, Chunk, Item, Kind, OffsetSet, Position, Row, number};
-use crate::sql::Sql;
+use crate::record::{Cell, Chunk, Item, OffsetSet, Position, Record, Row, number};
+use crate::sql::{Engine, Sql};
 
 /// Beyond so many, findings go without the record's own reason; the state database still has it.
 const MOST_REASONS: usize = 200_000;
+
+/// With one envelope more, in hexadecimal, this fits MariaDB's default `max_allowed_packet`.
+const MOST_SQL_BYTES: usize = 1 << 20;
+const MOST_MYSQL_ENVELOPE_BYTES: usize = 7 << 20;
 
 /// A record's final outcome in a run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -117,8 +123,8 @@ const REOPENED: &str = "reopened";
 fn insert_sets(sql: &mut Sql, run: &str, settled: &[OffsetSet; 6], reopened: &OffsetSet) -> Result<()> {
     let sets = Settled::ALL.map(Settled::name).into_iter().zip(settled).chain([(REOPENED, reopened)]);
     for (outcome, set) in sets.filter(|(_, set)| !set.is_empty()) {
-        let bytes = set.to_bytes().map_err(Error::internal)?;
-        let row = [Cell::text(run), Cell::text(outcome), Cell::new(Kind::Bytes, &bytes)];
+        let bytes = BASE64_STANDARD.encode(set.to_bytes().map_err(Error::internal)?);
+        let row = [run, outcome, &bytes].map(Cell::text);
         sql.with("INSERT INTO kreplay_journal (run, outcome, offsets) VALUES (?, ?, ?);", &row);
     }
     Ok(())
@@ -145,13 +151,16 @@ impl State {
                 .zip(&mut journal.settled)
                 .chain([(REOPENED, &mut journal.reopened)]);
             let set = sets.find(|(outcome, _)| outcome.as_bytes() == row.cell(0).bytes);
-            is_whole &= set.is_some_and(|(_, set)| set.add_bytes(row.cell(1).bytes, slots).is_ok());
+            is_whole &= set
+                .zip(BASE64_STANDARD.decode(row.cell(1).bytes).ok())
+                .is_some_and(|((_, set), bytes)| set.add_bytes(&bytes, slots).is_ok());
         };
         self.session
             .each("SELECT outcome, offsets FROM kreplay_journal WHERE run = ?", &run, &mut add_set)
             .await
             .map_err(self.failure())?;
         let mut add_reason = |row: Row<'_>| match (number::parse(row.cell(0).bytes), number::parse(row.cell(1).bytes)) {
+            (Some(slot), Some(offset)) if journal.outcome(Position { slot, offset }).is_none() => {}
             (Some(slot), Some(offset)) => {
                 journal.note(
                     Position { slot, offset },
@@ -166,19 +175,35 @@ impl State {
         if is_whole { Ok(journal) } else { Err(self.damaged("a run's journal cannot be read")) }
     }
 
+    fn insert_set_aside(&self, sql: &mut Sql, run: &str, record @ SetAside { outcome, reason, lane, .. }: &SetAside) {
+        let (Position { slot, offset }, record) = (record.item().position(), record.item().record());
+        let (mut envelope, mut reason) = (record.envelope(), reason.clone());
+        if self.url().engine == Engine::MySql && envelope.len() > MOST_MYSQL_ENVELOPE_BYTES {
+            envelope = Record { key: None, value: None, headers: Row::default(), ..record }.envelope();
+            reason += " (its bytes are too many for this state database)";
+        }
+        let (run, lane) = (Cell::text(run), lane.map_or("NULL".into(), |lane| lane.cast_signed().to_string()));
+        sql.with(
+            &format!("DELETE FROM kreplay_set_aside WHERE run = ? AND slot = {slot} AND record_offset = {offset};"),
+            &[run],
+        );
+        sql.push("INSERT INTO kreplay_set_aside (slot, record_offset, lane, run, outcome, reason, envelope) VALUES ");
+        sql.with(
+            &format!("({slot}, {offset}, {lane}, ?, ?, ?, ?);"),
+            &[run, Cell::text(outcome.name()), Cell::text(&reason), Cell::text(&envelope)],
+        );
+    }
+
     /// Writes the news, and only then adds it to the journal.
     pub async fn append(&mut self, run: &str, news: News, journal: &mut Journal) -> Result<()> {
         let mut sql = self.session.sql();
-        insert_sets(&mut sql, run, &news.settled, &OffsetSet::default())?;
-        for record @ SetAside { outcome, reason, lane, .. } in &news.set_aside {
-            let (at, envelope) = (record.item().position(), &record.item().record().envelope());
-            let lane = lane.map_or("NULL".into(), |lane| lane.cast_signed().to_string());
-            sql.push(
-                "INSERT INTO kreplay_set_aside (slot, record_offset, lane, run, outcome, reason, envelope) VALUES ",
-            );
-            sql.push(&format!("({}, {}, {lane}, ", at.slot, at.offset))
-                .with("?, ?, ?, ?);", &[run, outcome.name(), reason, envelope].map(Cell::text));
+        for record in &news.set_aside {
+            self.insert_set_aside(&mut sql, run, record);
+            if sql.len() > MOST_SQL_BYTES {
+                self.write(std::mem::replace(&mut sql, self.session.sql())).await?;
+            }
         }
+        insert_sets(&mut sql, run, &news.settled, &OffsetSet::default())?;
         let checkpoint = news.checkpoint.as_ref().map(to_json).transpose()?;
         let values = [checkpoint.as_deref(), news.sink_mark.as_deref(), Some(run)]
             .map(|text| text.map_or(Cell::NULL, Cell::text));

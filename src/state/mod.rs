@@ -1,95 +1,85 @@
 //! The state database: runs, what became of their records, and who holds each job's lease.
 
+mod files;
 mod journal;
 mod lease;
 mod runs;
 
-use std::fs::{DirBuilder, File};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
-
-use etcetera::BaseStrategy;
-use sqlx::migrate::MigrateError;
+use sqlx::migrate::{MigrateError, Migrator};
 
 pub(crate) use self::journal::{Journal, News, SetAside, Settled};
-pub(crate) use self::lease::Lease;
+pub use self::lease::Steer;
+pub(crate) use self::lease::{Lease, LeaseRow, Orders};
 pub(crate) use self::runs::{Frozen, Identity, StoredRun};
 pub use self::runs::{RunSummary, Status};
 use crate::error::{Error, ErrorKind, Result};
-use crate::sql::{Access, DatabaseUrl, Session, Sql, SqlError};
+use crate::limit::backoff;
+use crate::record::Cell;
+use crate::sql::{Access, DatabaseUrl, Fault, Session, Sql, SqlError};
+
+const MIGRATIONS: &str = "kreplay_migrations";
+/// About as long as a failover takes.
+const RETRIES: u32 = 7;
 
 pub(crate) struct State {
     session: Session,
-    path: PathBuf,
-}
-
-/// `state.db` in the user's state directory.
-fn default_url() -> Result<DatabaseUrl> {
-    let no_home = |_| {
-        Error::new(
-            ErrorKind::State,
-            "this user has no home directory for the state database",
-            "Pass --state sqlite://PATH.",
-        )
-    };
-    let home = etcetera::choose_base_strategy().map_err(no_home)?;
-    DatabaseUrl::sqlite(&home.state_dir().unwrap_or_else(|| home.data_dir()).join("kreplay/state.db"))
+    /// While this is set, nothing is written unless the lease is still this one.
+    fence: Option<lease::Fence>,
 }
 
 impl State {
     /// Touches nothing yet.
     pub fn at(url: Option<&DatabaseUrl>) -> Result<Self> {
-        let url = url.cloned().map_or_else(default_url, Ok)?;
-        let not_built =
-            || Error::job("a state database on PostgreSQL or MySQL is not built yet", "Pass --state sqlite://PATH.");
-        Ok(Self { path: url.file().ok_or_else(not_built)?.to_owned(), session: Session::new(&url, Access::State) })
+        let url = url.cloned().map_or_else(files::default_url, Ok)?;
+        Ok(Self { session: Session::new(&url, Access::State), fence: None })
+    }
+
+    /// Another connection, under the same lease.
+    pub fn twin(&self) -> Self {
+        Self { session: Session::new(self.url(), Access::State), fence: self.fence.clone() }
     }
 
     pub fn url(&self) -> &DatabaseUrl {
         &self.session.url
     }
 
-    /// Opens the database if it is there, and says whether it is.
+    /// Opens the database if kreplay has used it before, and says whether it has.
     pub async fn open_existing(&mut self) -> Result<bool> {
-        let exists = self.path.exists();
+        let exists = self.url().file().is_none_or(std::path::Path::exists) && self.has_tables().await?;
         if exists {
             self.open().await?;
         }
         Ok(exists)
     }
 
-    /// Creates it if need be, for its owner's eyes only: set-aside records are business data.
+    async fn has_tables(&mut self) -> Result<bool> {
+        Ok(self.session.dialect().describe(&mut self.session, MIGRATIONS).await.map_err(self.failure())?.is_some())
+    }
+
+    /// Creates or upgrades it if need be.
     pub async fn open(&mut self) -> Result<()> {
-        create_folder(self.path.parent().unwrap_or(&self.path))?;
-        // Closing any handle on the file would drop SQLite's locks, so it is opened only if it is new.
-        if !self.path.exists() {
-            private_file(&self.path)?;
+        let _turn = files::prepare(self.url()).await?;
+        let mut migrator: Migrator = self.session.dialect().state_migrator();
+        migrator.dangerous_set_table_name(MIGRATIONS);
+        // Asked first, so that a user who may only read can watch.
+        let newest = migrator.iter().map(|migration| migration.version.to_string()).next_back();
+        let known = self.session.strings::<1>("SELECT max(version) FROM kreplay_migrations WHERE success", &[]).await;
+        if known.is_ok_and(|known| known.as_flattened().first() == newest.as_ref()) {
+            return Ok(());
         }
-        // sqlx does not lock SQLite for migrations, and two jobs may start together.
-        let turn = self.lock_file("migrations")?;
-        let _turn = tokio::task::spawn_blocking(move || turn.lock().map(|()| turn)).await?;
-        let mut migrator = sqlx::migrate!("migrations/sqlite/state");
-        migrator.dangerous_set_table_name("kreplay_migrations");
         self.session.migrate(&migrator).await.map_err(self.failure())?.map_err(|error| {
             let remedy = match error {
                 MigrateError::VersionMissing(_) => "A newer kreplay wrote it. Upgrade, or name another with --state.",
-                _ => "Check the file, or name another with --state.",
+                _ => "Check that this user may create tables there, or name another with --state.",
             };
             Error::new(ErrorKind::State, format!("cannot open the state database {}: {error}", self.url()), remedy)
         })
     }
 
-    fn lock_file(&self, name: &str) -> Result<File> {
-        let mut folder = self.path.canonicalize().unwrap_or_else(|_| self.path.clone()).into_os_string();
-        folder.push("-locks");
-        create_folder(Path::new(&folder))?;
-        private_file(&Path::new(&folder).join(name))
-    }
-
     fn failure(&self) -> impl Fn(SqlError) -> Error + use<> {
         let url = self.url().clone();
         move |error| {
-            let remedy = "Check that file and the free space on its disk, then run the same command again.";
+            let remedy = "Check --state, and that the database is up and has space, then run the same command again.";
             Error::new(ErrorKind::State, format!("the state database {url} failed: {error}"), remedy)
         }
     }
@@ -102,18 +92,47 @@ impl State {
         )
     }
 
-    async fn write(&mut self, sql: Sql) -> Result<()> {
-        self.session.write(sql).await.map_err(self.failure())
+    fn parse<T: serde::de::DeserializeOwned>(&self, json: &str) -> Result<T> {
+        serde_json::from_str(json).map_err(|error| self.damaged(error))
     }
-}
 
-fn create_folder(folder: &Path) -> Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(|error| Error::io("create", folder, error))
-}
+    async fn rows<const N: usize>(&mut self, sql: &str, values: &[&str]) -> Result<Vec<[String; N]>> {
+        let values: Vec<_> = values.iter().map(|text| Cell::text(text)).collect();
+        match self.session.strings(sql, &values).await {
+            // The server may have closed a connection that lay idle.
+            Err(error) if error.fault == Fault::Connection && self.fence.is_some() => {
+                self.session.strings(sql, &values).await
+            }
+            rows => rows,
+        }
+        .map_err(self.failure())
+    }
 
-fn private_file(path: &Path) -> Result<File> {
-    let opened = File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path);
-    opened.map_err(|error| Error::io("open", path, error))
+    /// Runs the statements as one transaction. It may run them twice.
+    async fn write(&mut self, statements: Sql) -> Result<()> {
+        let mut sql = self.session.sql();
+        self.fence.iter().for_each(|fence| fence.renew(&mut sql));
+        sql.append(statements);
+        let mut failures = 0;
+        loop {
+            let mut counts = Vec::new();
+            let mut written = self.session.begin(sql.clone(), &mut counts).await;
+            if self.fence.is_some() && counts.first() == Some(&0) {
+                self.session.rollback().await;
+                return Err(lease::lost());
+            }
+            if written.is_ok() {
+                written = self.session.commit().await;
+            }
+            match written {
+                Err(error) if error.may_pass() && failures < RETRIES => tokio::time::sleep(backoff(failures)).await,
+                // The attempt before had committed after all.
+                Err(error) if error.fault == Fault::Duplicate && failures > 0 => return Ok(()),
+                written => return written.map_err(self.failure()),
+            }
+            failures += 1;
+        }
+    }
 }
 
 fn to_json(value: &impl serde::Serialize) -> Result<String> {

@@ -3,12 +3,12 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Journal, State, to_json};
+use super::{Journal, LeaseRow, State, to_json};
 use crate::error::Result;
 use crate::job::Fingerprint;
 use crate::plan::Plan;
 use crate::record::{Cell, Kind};
-use crate::report::Report;
+use crate::report::{Report, Timeline};
 
 /// Where a run stands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,6 +63,7 @@ pub(crate) struct Frozen {
     pub was_killed: bool,
     /// Every record of the window has been settled once.
     pub reached_the_end: bool,
+    pub timeline: Timeline,
 }
 
 #[derive(Debug, Clone)]
@@ -70,6 +71,8 @@ pub(crate) struct StoredRun {
     pub id: String,
     pub group: String,
     pub status: Status,
+    /// As it was read. Any invocation raises it.
+    pub revision: u64,
     pub frozen: Frozen,
 }
 
@@ -96,26 +99,40 @@ pub struct RunSummary {
 }
 
 impl State {
-    fn parse<T: serde::de::DeserializeOwned>(&self, json: &str) -> Result<T> {
-        serde_json::from_str(json).map_err(|error| self.damaged(error))
+    /// A run that says it is running is so only while the lease is its own.
+    fn status(&self, stored: &str, run: &str, leases: &[LeaseRow]) -> Result<Status> {
+        Ok(match self.parse(&format!("\"{stored}\""))? {
+            Status::Running if leases.iter().all(|lease| lease.live.run != run) => Status::Killed,
+            status => status,
+        })
     }
 
-    fn status(&self, name: &str) -> Result<Status> {
-        self.parse(&format!("\"{name}\""))
+    async fn stored_runs(
+        &mut self,
+        job: &str,
+        condition: &str,
+        values: &[&str],
+        most: usize,
+    ) -> Result<Vec<StoredRun>> {
+        let query = format!(
+            "SELECT id, group_name, status, revision, frozen FROM kreplay_runs WHERE {condition} ORDER BY started_at DESC LIMIT {most}"
+        );
+        let (rows, leases) = (self.rows(&query, values).await?, self.leases(job).await?);
+        let run = |[id, group, status, revision, frozen]: [String; 5]| {
+            Ok(StoredRun {
+                status: self.status(&status, &id, &leases)?,
+                revision: self.parse(&revision)?,
+                frozen: self.parse(&frozen)?,
+                id,
+                group,
+            })
+        };
+        rows.into_iter().map(run).collect()
     }
 
     pub async fn last_run(&mut self, Identity { job, cluster, extent }: &Identity) -> Result<Option<StoredRun>> {
-        const QUERY: &str = "SELECT id, group_name, status, frozen FROM kreplay_runs
-            WHERE job = ? AND cluster = ? AND extent = ? AND status <> 'abandoned' ORDER BY started_at DESC LIMIT 1";
-        let rows = self
-            .session
-            .strings(QUERY, &[job, cluster, extent].map(|text| Cell::text(text)))
-            .await
-            .map_err(self.failure())?;
-        let run = |[id, group, status, frozen]: [String; 4]| {
-            Ok(StoredRun { id, group, status: self.status(&status)?, frozen: self.parse(&frozen)? })
-        };
-        rows.into_iter().next().map(run).transpose()
+        let condition = "job = ? AND cluster_id = ? AND extent = ? AND status <> 'abandoned'";
+        Ok(self.stored_runs(job, condition, &[job, cluster, extent], 1).await?.pop())
     }
 
     pub async fn last_run_with_journal(&mut self, identity: &Identity) -> Result<Option<(StoredRun, Journal)>> {
@@ -123,14 +140,20 @@ impl State {
         self.journal(&run.id).await.map(|journal| Some((run, journal)))
     }
 
+    /// Of any window, newest first.
+    pub async fn recent_runs(
+        &mut self,
+        Identity { job, cluster, .. }: &Identity,
+        most: usize,
+    ) -> Result<Vec<StoredRun>> {
+        self.stored_runs(job, "job = ? AND cluster_id = ?", &[job, cluster], most).await
+    }
+
     /// The names of the groups that this job has used on this cluster.
     pub async fn groups(&mut self, Identity { job, cluster, .. }: &Identity) -> Result<Vec<String>> {
-        const QUERY: &str = "SELECT group_name FROM kreplay_runs WHERE job = ? AND cluster = ?";
         Ok(self
-            .session
-            .strings::<1>(QUERY, &[Cell::text(job), Cell::text(cluster)])
-            .await
-            .map_err(self.failure())?
+            .rows::<1>("SELECT group_name FROM kreplay_runs WHERE job = ? AND cluster_id = ?", &[job, cluster])
+            .await?
             .into_flattened())
     }
 
@@ -144,7 +167,7 @@ impl State {
     ) -> Result<()> {
         let mut sql = self.session.sql();
         let known_as = [&identity.job, &identity.cluster, &identity.extent].map(|text| Cell::text(text));
-        sql.with("UPDATE kreplay_runs SET status = 'abandoned' WHERE job = ? AND cluster = ? AND extent = ? AND status <> 'finished';", &known_as);
+        sql.with("UPDATE kreplay_runs SET status = 'abandoned' WHERE job = ? AND cluster_id = ? AND extent = ? AND status <> 'finished';", &known_as);
         let (frozen, checkpoint, now) =
             (to_json(&run.frozen)?, to_json(&checkpoint)?, Timestamp::now().as_microsecond().to_string());
         let rest = [&run.id, &run.group, run.status.name(), &frozen, &checkpoint].map(Cell::text);
@@ -152,7 +175,7 @@ impl State {
             .into_iter()
             .chain(rest)
             .chain([Cell::new(Kind::Number, &now), mark.map_or(Cell::NULL, Cell::text)]);
-        sql.push("INSERT INTO kreplay_runs (job, cluster, extent, id, group_name, status, frozen, checkpoint, started_at, sink_mark) VALUES ");
+        sql.push("INSERT INTO kreplay_runs (job, cluster_id, extent, id, group_name, status, frozen, checkpoint, started_at, sink_mark) VALUES ");
         sql.tuples([row].into_iter());
         self.write(sql).await
     }
@@ -165,27 +188,36 @@ impl State {
             report.as_deref().map_or(Cell::NULL, Cell::text),
             Cell::text(&run.id),
         ];
-        sql.with("UPDATE kreplay_runs SET status = ?, frozen = ?, report = COALESCE(?, report) WHERE id = ?", &values);
+        sql.with("UPDATE kreplay_runs SET revision = revision + 1, status = ?, frozen = ?, report = COALESCE(?, report) WHERE id = ?", &values);
         self.write(sql).await
     }
 
+    /// Of that run, or of the latest that has one.
+    pub async fn report(&mut self, job: &str, run: Option<&str>) -> Result<Option<Report>> {
+        const QUERY: &str = "SELECT report FROM kreplay_runs WHERE job = ? AND ? IN (id, '') AND report IS NOT NULL ORDER BY started_at DESC LIMIT 1";
+        self.rows(QUERY, &[job, run.unwrap_or_default()]).await?.first().map(|[report]| self.parse(report)).transpose()
+    }
+
     /// Newest first.
-    pub async fn runs(&mut self, job: Option<&str>) -> Result<Vec<RunSummary>> {
-        const QUERY: &str = "SELECT id, job, cluster, extent, group_name, status, started_at, report FROM kreplay_runs
-            WHERE job = COALESCE(?, job) ORDER BY started_at DESC";
-        let rows = self.session.strings(QUERY, &[job.map_or(Cell::NULL, Cell::text)]).await.map_err(self.failure())?;
-        let summary = |[run, job, cluster, window, group, status, started_at, report]: [String; 8]| {
-            let status = match self.status(&status)? {
-                Status::Running if !self.is_leased(&job, &cluster) => Status::Killed,
-                status => status,
-            };
+    pub async fn runs(&mut self, job: Option<&str>, most: Option<u32>) -> Result<Vec<RunSummary>> {
+        let columns = "id, job, extent, group_name, status, started_at, report";
+        let query = format!(
+            "SELECT {columns} FROM kreplay_runs WHERE ? IN (job, '') ORDER BY started_at DESC LIMIT {}",
+            most.unwrap_or(u32::MAX)
+        );
+        let mut summaries = Vec::new();
+        for [run, job, window, group, status, started_at, report] in
+            self.rows(&query, &[job.unwrap_or_default()]).await?
+        {
+            let leases = if status == Status::Running.name() { self.leases(&job).await? } else { Vec::new() };
+            let status = self.status(&status, &run, &leases)?;
             let is_current = !report.is_empty() && !matches!(status, Status::Running | Status::Killed);
             let report: Option<Report> = is_current.then(|| self.parse(&report)).transpose()?;
             let (verdict, records) = report.map_or((None, None), |report| (report.verdict, report.records));
             let started_at =
                 Timestamp::from_microsecond(self.parse(&started_at)?).map_err(|error| self.damaged(error))?;
-            Ok(RunSummary { run, job, window, group, status, started_at, verdict, records })
-        };
-        rows.into_iter().map(summary).collect()
+            summaries.push(RunSummary { run, job, window, group, status, started_at, verdict, records });
+        }
+        Ok(summaries)
     }
 }

@@ -32,7 +32,7 @@ fn a_bad_job_is_refused_at_its_line() {
     std::fs::write(case.path("job.toml"), format!("\u{feff}{}", job.replace('\n', "\r\n"))).unwrap();
     case.json("validate", &[]).exits(0);
     case.kreplay(&["run", "absent.toml"]).refused("absent.toml");
-    case.kreplay(&["explain", "job.toml"]).exits(2);
+    case.kreplay(&["replay", "job.toml"]).exits(2);
 }
 
 #[test]

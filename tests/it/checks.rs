@@ -126,3 +126,47 @@ fn retry_leaves_the_rest_of_an_unfinished_run_alone() {
     case.unset(&["limit.max_applied"]).run().delivered().counts("applied=6");
     assert_eq!(service.payments(), [0, 1, 1, 2, 3, 4, 5]);
 }
+
+#[test]
+fn retry_gets_past_lasting_failures_and_keeps_what_has_left_the_log() {
+    let mut case = Case::new(Engine::Sqlite, 1);
+    case.topic.write([payment(3)].into_iter().chain((0..4).map(|_| Message::new("{}"))).chain([payment(13)]));
+    case.with_balances().db.execute("DELETE FROM account WHERE id = 3");
+    case.run().mismatch().counts("failed=6");
+    case.db.execute("INSERT INTO account VALUES (3, 0)");
+    case.topic.delete_before(1);
+    case.set("errors.max_failed = 2")
+        .json("retry", &["--yes"])
+        .mismatch()
+        .counts("applied=1 failed=5")
+        .says("only the state database has its bytes");
+    assert!(case.state().rows("SELECT envelope FROM kreplay_set_aside WHERE record_offset = 0")[0].contains("T00003"));
+    case.assert_balances([13]);
+}
+
+#[test]
+fn a_declined_record_hides_no_conflict_and_an_ended_doubt_frees_its_followers() {
+    let mut case = Case::new(Engine::Sqlite, 1);
+    case.topic.write([
+        payment(0),
+        Message::new(r#"{"trade_no":"T00000","amount":7}"#),
+        payment(1).key("one"),
+        payment(2).key("one"),
+    ]);
+    let service = checked(&mut case, |request| request.payment() != 0, |request| [422, 504, 200][request.payment()]);
+    assert_eq!(case.set("sink.declined = [422]").run().mismatch().findings(), ["conflicting T00000", "failed T00002"]);
+    assert_eq!(case.json("retry", &["--yes"]).mismatch().findings(), ["conflicting T00000"]);
+    assert_eq!(service.payments(), [0, 1, 2]);
+}
+
+#[test]
+fn what_the_live_consumer_books_meanwhile_is_not_sent() {
+    let mut case = Case::new(Engine::Sqlite, 1);
+    case.topic.write((0..80).map(|n| payment(n).key("one")));
+    let service = checked(&mut case, |_| true, |_| 200);
+    let run = case.set("limit.rate = 10").start(&[]);
+    eventually("the first requests", || service.requests().len() > 2);
+    case.book(60..80);
+    run.wait().verified();
+    assert_eq!(service.payments(), Vec::from_iter(0..60));
+}

@@ -96,7 +96,7 @@ fn topic_from_sends_each_record_to_the_topic_that_it_names() {
     let targets = [Topic::new(1, &[]), Topic::new(1, &[])];
     let case = copy(Topic::new(1, &[]), "topic_from = 'headers.origin'");
     let from = |n, topic: &str| payment(n).header("origin", Some(topic.as_bytes()));
-    case.topic.write([from(0, "misspelt").at(110)]);
+    case.topic.write((10..20).map(|n| from(n, "misspelt")));
     case.run().ends("failed", 1).says("topic misspelt does not exist");
     case.topic.write([
         from(1, &targets[0].name),
@@ -108,7 +108,7 @@ fn topic_from_sends_each_record_to_the_topic_that_it_names() {
     case.start(&["--fresh"])
         .wait()
         .mismatch()
-        .counts("applied=2 failed=4")
+        .counts("applied=2 failed=13")
         .says("is the source")
         .says("absent or null");
     assert_eq!(targets.map(|topic| topic.read().remove(0).value), [1, 2].map(|n| payment(n).value));

@@ -198,8 +198,11 @@ fn a_records_text_stays_text(engine: Engine) {
 
 on_databases!(typed_columns_come_back_as_they_went_in: postgres, mysql);
 fn typed_columns_come_back_as_they_went_in(engine: Engine) {
-    let (id, time, bytes) =
-        if engine == Engine::Postgres { ("UUID", "TIMESTAMPTZ", "BYTEA") } else { ("CHAR(36)", "DATETIME(3)", "BLOB") };
+    let (id, time, bytes) = if engine == Engine::Postgres {
+        ("UUID", "TIMESTAMPTZ", "BYTEA")
+    } else {
+        ("CHAR(36)", "TIMESTAMP(3) NULL", "BLOB")
+    };
     let tables = format!(
         "CREATE TABLE event (id {id}, line INT, seen {time}, paid {time}, day DATE, ok BOOLEAN, raw {bytes}, payer JSON, trace TEXT, PRIMARY KEY (id, line))"
     );
@@ -228,4 +231,58 @@ fn tombstones_fail_unless_skipped() {
     case.run().ends("incomplete", 3).counts("failed=1").says("tombstone");
     case.set("source.tombstones = 'skip'").run().verified().counts("filtered=1 failed=0");
     assert_eq!(case.ledger(), ledger_rows([1]));
+}
+
+#[test]
+fn now_is_in_the_databases_zone_and_an_offset_is_never_dropped() {
+    let mut case = Case::with_tables(
+        Engine::Postgres,
+        &format!(
+            "{LEDGER} ALTER TABLE ledger ADD booked TIMESTAMP DEFAULT now(), ADD paid TIMESTAMP, ADD seen TIMESTAMPTZ"
+        ),
+    );
+    case.db
+        .execute(&format!("ALTER DATABASE {} SET timezone = 'Asia/Shanghai'", case.db.url.rsplit('/').next().unwrap()));
+    let paid = |key, zone| Message::new(format!(r#"{{"trade_no":"{key}","paid":"2023-05-12T14:00:00{zone}"}}"#));
+    case.topic.write([paid("local", ""), paid("offset", "+08:00")]);
+    case.unset(&["reconcile"]).set("sink.columns = { trade_no = 'value.trade_no', account = '1', paid = 'value.paid', seen = 'timestamp' }\nreconcile.compare = { seen = 'timestamp' }");
+    case.run().mismatch().counts("applied=1 failed=1 mismatched=0").says("without a zone cannot keep");
+    let is_right = "booked > now() AT TIME ZONE 'UTC' + interval '7 hours' AND paid = '2023-05-12 14:00' AND seen = '2023-05-12 06:00:00.15Z'";
+    assert_eq!(case.db.count(&format!("ledger WHERE {is_right}")), 1);
+}
+
+on_databases!(only_a_number_is_added_to_a_balance);
+fn only_a_number_is_added_to_a_balance(engine: Engine) {
+    let mut case = Case::with_tables(
+        engine,
+        &format!(
+            "{LEDGER} CREATE TABLE wallet (id VARCHAR(9) PRIMARY KEY, balance DECIMAL(18,2)); INSERT INTO wallet VALUES ('1', 100), ('001', 100)"
+        ),
+    );
+    case.topic.write([trade("\"a\"", "\"1,250.00\""), trade("\"b\"", "null"), trade("\"c\"", "\"2.25\"")]);
+    case.with_balances().unset(&["reconcile"]).set(
+        "sink = { statements = [{ sql = 'UPDATE wallet SET balance = balance + :amount WHERE id = :id' }], params = { id = 'value.account', amount = 'value.amount' } }",
+    );
+    case.run().mismatch().counts("applied=1 failed=2");
+    assert_eq!(case.db.rows("SELECT id FROM wallet WHERE balance = 102.25"), ["1"]);
+}
+
+#[test]
+fn a_triggers_own_error_code_fails_only_its_record() {
+    let trigger = "CREATE FUNCTION veto() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'frozen' USING ERRCODE = 'LG001'; END $$;
+        CREATE TRIGGER veto BEFORE INSERT ON ledger FOR EACH ROW WHEN (NEW.account = 2) EXECUTE FUNCTION veto()";
+    let case = Case::with_tables(Engine::Postgres, &format!("{LEDGER} {trigger}"));
+    case.topic.write((0..5).map(payment));
+    assert_eq!(case.run().mismatch().says("frozen").findings(), ["failed T00002"]);
+    assert_eq!(case.ledger(), ledger_rows([0, 1, 3, 4]));
+}
+
+#[test]
+fn sqlite_keeps_long_keys_in_untyped_columns_and_no_conflict_rule_hides_a_claim() {
+    let tables = "CREATE TABLE pay_idempotency (trade_no PRIMARY KEY ON CONFLICT IGNORE); CREATE TABLE ledger (trade_no UNIQUE, account, amount);
+        CREATE TABLE seen (account UNIQUE); CREATE TRIGGER note AFTER INSERT ON ledger BEGIN INSERT OR IGNORE INTO seen VALUES (NEW.account); END";
+    let case = Case::with_tables(Engine::Sqlite, tables);
+    case.topic.write(["20230512140000000001", "20230512140000000002"].map(|key| trade(key, "1")));
+    case.run().verified();
+    assert_eq!(case.ledger(), ["20230512140000000001|1|1", "20230512140000000002|1|1"]);
 }

@@ -113,6 +113,14 @@ fn v7_an_update_needs_a_condition_to_be_verified(engine: Engine) {
         reconcile.table = "orders""#,
     );
     case.run().refused("the statements update orders");
+    let update = case.read("job.toml");
+    for (sql, cause) in [
+        ("DELETE FROM orders", "delete from orders"),
+        ("UPDATE ledger SET account = 1", "no statement inserts into orders"),
+    ] {
+        std::fs::write(case.path("job.toml"), update.replace("UPDATE orders SET status = 'PAID'", sql)).unwrap();
+        case.run().refused(cause);
+    }
     case.set(r#"reconcile.where = "status = 'PAID'""#).run().verified().counts("applied=1 already_applied=1");
     assert_eq!(case.db.count("orders WHERE status = 'PAID'"), 2);
 }
@@ -127,4 +135,26 @@ fn sums_by_group_and_rows_by_selector() {
         case.set("reconcile = { group_by = ['account'], rows = 'value.account' }").json("reconcile", &[]).verified();
     let sum = |account, total| json!({ "column": "amount", "group": { "account": account }, "source": total, "destination": total });
     assert_eq!(audit.json["sums"], json!([sum("1", "12.50"), sum("2", "4.50")]));
+}
+
+#[test]
+fn rows_of_another_kind_do_not_count_as_booked() {
+    let tables = "CREATE TABLE claims (trade_no TEXT, kind TEXT, PRIMARY KEY (trade_no, kind));
+        CREATE TABLE ledger (trade_no TEXT, kind TEXT, amount NUMERIC); CREATE INDEX ON ledger (trade_no); INSERT INTO ledger VALUES ('T00001', 'PAY', 1.25)";
+    let mut case = Case::with_tables(Engine::Postgres, tables);
+    case.topic.write([payment(1)]);
+    case.set(
+        r#"idempotency = { table = "claims", key = { trade_no = "value.trade_no", kind = "'REFUND'" } }
+        sink.columns = { trade_no = "value.trade_no", kind = "'REFUND'", amount = "value.amount" }"#,
+    );
+    case.run().verified().counts("applied=1");
+    assert_eq!(case.db.rows("SELECT kind FROM ledger ORDER BY 1"), ["PAY", "REFUND"]);
+    case.set("reconcile.table = 'public.claims'").run().refused("are one table");
+}
+
+#[test]
+fn kreplays_own_claims_verify_nothing() {
+    let mut case = Case::new(Engine::Sqlite, 1);
+    case.topic.write([payment(1)]);
+    case.with_balances().unset(&["reconcile"]).set("reconcile.table = 'pay_idempotency'").run().delivered();
 }

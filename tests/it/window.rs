@@ -208,3 +208,13 @@ fn a_record_without_a_timestamp_cannot_be_placed() {
     assert_eq!(case.lines(), ["timed"]);
     case.set("window = { from = 'earliest', to = 'latest' }\nsink.path = 'all'").run().delivered().counts("applied=2");
 }
+
+#[test]
+fn a_transaction_opened_before_the_window_is_named_too() {
+    let mut case = Case::new(Engine::Sqlite, 2);
+    let open = Topic::transaction();
+    case.topic.write_with(&open, [payment(1).at(50)]);
+    case.topic.write([payment(2), payment(3).on(1)]);
+    case.set("source.stall_timeout = '2s'").run().ends("incomplete", 3).says("open transaction in partition 0");
+    assert_eq!(case.ledger(), ledger_rows([3]));
+}

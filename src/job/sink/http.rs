@@ -5,8 +5,8 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use indexmap::IndexMap;
+use reqwest::Method;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Method, Url};
 use toml::{Spanned, Value};
 
 use super::{FileFormat, Section};
@@ -14,11 +14,11 @@ use crate::job::file::{Text, Whole, scalar};
 use crate::job::load::{Check, Fault, choice};
 use crate::job::{timeout, within};
 use crate::record::Format;
+use crate::web::WebUrl;
 
-#[derive(Clone)]
+#[derive(Debug, Clone)]
 pub(crate) struct HttpSpec {
-    /// It may hold a password or a token, so only [`fmt::Display`] of the whole may be shown.
-    pub url: Url,
+    pub url: WebUrl,
     pub method: Method,
     pub headers: HeaderMap,
     pub sends_envelope: bool,
@@ -75,17 +75,7 @@ impl HttpSpec {
     pub(super) fn check(section: &Section<'_>) -> Check<Self> {
         section.refuse_not_built("success")?;
         let keys: Keys = section.parse()?;
-        // A password with a slash parses as host, port and path, and would then be shown as those.
-        let is_sound = |url: &Url| {
-            matches!(url.scheme(), "http" | "https") && url.fragment().is_none() && !url.path().contains('@')
-        };
-        let url = Url::parse(keys.url.get_ref().trim()).ok().filter(is_sound).ok_or_else(|| {
-            Fault::new(
-                &keys.url,
-                "this is not an HTTP URL",
-                "Write http://HOST:PORT/PATH or https://..., with any @ or # in it percent-encoded.",
-            )
-        })?;
+        let url = WebUrl::parse(keys.url.get_ref()).map_err(Fault::at(&keys.url))?;
         let methods =
             [("POST", &Method::POST), ("PUT", &Method::PUT), ("PATCH", &Method::PATCH), ("DELETE", &Method::DELETE)];
         let method = keys
@@ -133,21 +123,8 @@ impl HttpSpec {
     }
 }
 
-/// Without the user, password and query.
 impl fmt::Display for HttpSpec {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            out,
-            "{} {}://{}",
-            self.method,
-            self.url.scheme(),
-            &self.url[url::Position::BeforeHost..url::Position::AfterPath]
-        )
-    }
-}
-
-impl fmt::Debug for HttpSpec {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, out)
+        write!(out, "{} {}", self.method, self.url)
     }
 }

@@ -176,7 +176,7 @@ impl Sink {
             SinkKind::File(spec) => {
                 json!([spec.path.as_ref().map(|path| path.to_string_lossy()), spec.format == FileFormat::Value])
             }
-            SinkKind::Http(spec) => json!([spec.to_string(), spec.sends_envelope, spec.batch > 1]),
+            SinkKind::Http(spec) => json!([spec.to_string(), spec.url.0.path(), spec.sends_envelope, spec.batch > 1]),
             SinkKind::Kafka(spec) => json!([spec.to_string(), spec.same_partition, spec.keep_timestamp]),
             SinkKind::Command(spec) => json!([spec.program, spec.arguments.0]),
             SinkKind::Custom(custom) => json!([custom.name, custom.identity]),

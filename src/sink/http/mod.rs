@@ -2,20 +2,20 @@
 
 mod status;
 
-use std::error::Error as _;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use async_trait::async_trait;
-use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
+use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use reqwest::header::{HeaderName, RETRY_AFTER};
-use reqwest::{Client, Response, redirect};
+use reqwest::{Client, Response};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{Answer, Outcome, Preferences, Sink};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::job::HttpSpec;
 use crate::record::{Batch, envelope};
+use crate::web::cause;
 use crate::words;
 
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
@@ -33,31 +33,8 @@ pub struct HttpSink {
 
 impl HttpSink {
     pub fn new(spec: &HttpSpec) -> Result<Self> {
-        let mut client = Client::builder()
-            .user_agent(concat!("kreplay/", env!("CARGO_PKG_VERSION")))
-            .default_headers(spec.headers.clone())
-            .redirect(redirect::Policy::none())
-            .retry(reqwest::retry::never())
-            .timeout(spec.timeout)
-            // Shorter, so that a request that was never sent is known to be so.
-            .connect_timeout((spec.timeout / 2).min(Duration::from_secs(5)))
-            // Below any server's own limit: a request on a connection that is just closing would be in doubt.
-            .pool_idle_timeout(Duration::from_secs(1));
-        if spec.url.host_str().is_some_and(|host| matches!(host, "localhost" | "[::1]") || host.starts_with("127.")) {
-            client = client.no_proxy();
-        }
-        if spec.url.scheme() == "http" {
-            // No certificate is needed, so a machine without any is fine.
-            client = client.tls_certs_only([]);
-        }
-        let unusable = |error| {
-            Error::new(
-                ErrorKind::Sink,
-                format!("cannot start an HTTP client: {}", cause(error)),
-                "Check this machine's CA certificates.",
-            )
-        };
-        Ok(Self { spec: spec.clone(), client: client.build().map_err(unusable)?, has_worked: AtomicBool::new(false) })
+        let client = spec.url.client(spec.timeout, |client| client.default_headers(spec.headers.clone()))?;
+        Ok(Self { spec: spec.clone(), client, has_worked: AtomicBool::new(false) })
     }
 
     /// Fails if a value cannot stand in a JSON array.
@@ -90,28 +67,23 @@ impl HttpSink {
 
     /// A service may echo what it was sent, credentials included.
     fn excerpt(&self, body: &[u8]) -> String {
-        let url = &self.spec.url;
+        let url = &self.spec.url.0;
+        let decoded = |text| percent_decode_str(text).decode_utf8_lossy();
+        let password = decoded(url.password().unwrap_or_default());
+        let basic = BASE64_STANDARD_NO_PAD.encode(format!("{}:{password}", decoded(url.username())));
         let headers =
             self.spec.headers.values().filter(|value| value.is_sensitive()).filter_map(|value| value.to_str().ok());
-        let query = url.query().into_iter().flat_map(|query| query.split(['&', '=']));
-        let secrets = headers
-            .flat_map(str::split_whitespace)
-            .chain(url.password())
-            .chain(query)
-            .filter(|secret| secret.len() >= 6);
-        words::clipped(
-            secrets.fold(String::from_utf8_lossy(body).into_owned(), |text, secret| text.replace(secret, "***")).trim(),
-            300,
-        )
+        let pieces = headers
+            .chain([&url[url::Position::BeforePath..]])
+            .flat_map(|text| text.split([' ', '=', ';', ',', '&', '?']));
+        let secrets = pieces
+            .flat_map(|piece| [piece].into_iter().chain(piece.split('/').filter(|segment| segment.len() > 12)))
+            .chain([&*password, &basic]);
+        let masked = secrets
+            .filter(|secret| secret.len() >= 6)
+            .fold(String::from_utf8_lossy(body).into_owned(), |text, secret| text.replace(secret, "***"));
+        words::clipped(masked.trim(), 300)
     }
-}
-
-/// The innermost cause, which names no URL.
-fn cause(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    std::iter::successors(error.source(), |cause| (*cause).source())
-        .last()
-        .map_or_else(|| error.to_string(), ToString::to_string)
 }
 
 /// The status has said what happened, so a body that breaks off changes nothing.
@@ -145,7 +117,7 @@ impl Sink for HttpSink {
         };
         let request = self
             .client
-            .request(spec.method.clone(), spec.url.clone())
+            .request(spec.method.clone(), spec.url.0.clone())
             .header(IDEMPOTENCY_KEY, Self::key(batch))
             .body(body);
         let response = match request.send().await {

@@ -11,19 +11,19 @@ use super::{Answer, Order, Outcome, Preferences, Sink};
 use crate::books::{Books, KeyedTable, RangeLuck, Standing};
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::{Effect, Job};
-use crate::record::{Batch, Fate, Row};
+use crate::record::{Batch, Fate, Row, Rows};
 use crate::sql::{Access, Engine, Fault, Session, SqlError};
 
 pub struct SqlSink {
     script: Script,
     preferences: Preferences,
-    sample: Option<Vec<u8>>,
+    samples: Rows,
     /// Last in, first out: a paced run then opens no more connections than it needs.
     idle: Mutex<Vec<Session>>,
 }
 
 impl SqlSink {
-    pub fn new(job: &Job, effect: &Effect, books: &Arc<Books>, sample: Option<Vec<u8>>) -> Result<Self> {
+    pub fn new(job: &Job, effect: &Effect, books: &Arc<Books>, samples: &Rows) -> Result<Self> {
         let script = Script::new(job, books);
         let base = Preferences { atomic: true, idempotent: true, deadline: None, ..Preferences::default() };
         let preferences = match (effect, script.claims()?.url.engine) {
@@ -40,7 +40,19 @@ impl SqlSink {
                 }
             }
         };
-        Ok(Self { script, preferences, sample, idle: Mutex::default() })
+        Ok(Self { script, preferences, samples: samples.clone(), idle: Mutex::default() })
+    }
+
+    async fn explain(&self, claims: &KeyedTable, session: &mut Session, sample: Option<Row<'_>>) -> Result<()> {
+        for (what, explain) in self.script.explanations(claims, sample) {
+            match session.begin(explain, &mut Vec::new()).await {
+                Err(error) if matches!(error.fault, Fault::Setup | Fault::Typing) => {
+                    return Err(error.while_doing(&what, &claims.url));
+                }
+                _ => session.rollback().await,
+            }
+        }
+        Ok(())
     }
 
     async fn attempt(&self, claims: &KeyedTable, session: &mut Session, batch: &Batch) -> Result<Answer> {
@@ -73,7 +85,7 @@ impl SqlSink {
             Expect::Reclaimed => {
                 self.after_race(claims, session, batch, "its claim could not be taken over".into()).await
             }
-            Expect::Statement { number, rows } => Ok(Answer::Split(format!(
+            Expect::Statement { number, rows, .. } => Ok(Answer::Split(format!(
                 "statement {number} matched {}, not {rows}",
                 crate::words::count(*count, "row")
             ))),
@@ -158,16 +170,14 @@ impl Sink for SqlSink {
     /// EXPLAIN tests the SQL and the rights, and writes nothing.
     async fn check(&self, _: bool) -> Result<()> {
         let claims = self.script.claims()?;
-        let mut session = Session::new(&claims.url, Access::Business);
-        for (what, explain) in self.script.explanations(claims, self.sample.as_deref().map(Row::new)) {
-            match session.begin(explain, &mut Vec::new()).await {
-                Err(error) if matches!(error.fault, Fault::Setup | Fault::Typing) => {
-                    return Err(error.while_doing(&what, &claims.url));
-                }
-                _ => session.rollback().await,
+        let (mut session, mut samples) = (Session::new(&claims.url, Access::Business), self.samples.iter());
+        // One odd record is no reason to refuse the job.
+        loop {
+            let explained = self.explain(claims, &mut session, samples.next()).await;
+            if explained.is_ok() || samples.len() == 0 {
+                return explained;
             }
         }
-        Ok(())
     }
 
     async fn deliver(&self, batch: &Batch) -> Result<Answer> {

@@ -6,7 +6,7 @@ use crate::books::{Books, KeyedTable};
 use crate::error::{Error, Result};
 use crate::job::{Job, Statement};
 use crate::record::{Batch, Fate, Item, Row};
-use crate::sql::{Column, Sql};
+use crate::sql::{Column, Engine, Sql};
 
 /// What a statement's row count must be, and what it means if it is not.
 #[derive(Debug, Clone, Copy)]
@@ -19,6 +19,7 @@ pub enum Expect {
     Statement {
         number: usize,
         rows: u64,
+        may_double: bool,
     },
     Anything,
 }
@@ -28,7 +29,9 @@ impl Expect {
         match *self {
             Self::Claimed(rows) | Self::Done(rows) => count == rows as u64,
             Self::Reclaimed => count == 1,
-            Self::Statement { rows, .. } => count == rows,
+            Self::Statement { rows, may_double, .. } => {
+                count == rows || may_double && (rows..=rows.saturating_mul(2)).contains(&count)
+            }
             Self::Anything => true,
         }
     }
@@ -78,7 +81,7 @@ impl Script {
                 .map(Item::selected)
                 .map(|own| [Row::new(&claims.fixed.1), own.claim_key, own.claim_values]);
             next(&mut sql, Expect::Claimed(fresh.len()));
-            sql.insert(&claims.table.sql_name, &self.claim_columns, &rows.collect::<Vec<_>>());
+            sql.insert(&claims.table, &self.claim_columns, &rows.collect::<Vec<_>>());
         }
         for item in reclaimed {
             let selected = item.selected();
@@ -97,14 +100,16 @@ impl Script {
                 batch.items().map(|item| [item.selected().effect, Row::default(), Row::default()]).collect();
             // A trigger may route the rows elsewhere; the reconciliation judges them.
             next(&mut sql, Expect::Anything);
-            sql.insert(&table.sql_name, columns, &rows);
+            sql.insert(table, columns, &rows);
         }
+        let expect = |(number, statement): (usize, &Statement)| {
+            let may_double = claims.url.engine == Engine::MySql && statement.template.is_mysql_upsert();
+            statement.expect_rows.map_or(Expect::Anything, |rows| Expect::Statement { number, rows, may_double })
+        };
+        let expected: Vec<_> = (1..).zip(&self.statements).map(expect).collect();
         for item in batch.items() {
-            for (number, statement) in (1..).zip(&self.statements) {
-                next(
-                    &mut sql,
-                    statement.expect_rows.map_or(Expect::Anything, |rows| Expect::Statement { number, rows }),
-                );
+            for (statement, expectation) in self.statements.iter().zip(&expected) {
+                next(&mut sql, *expectation);
                 statement.template.render(item.selected().effect, &mut sql);
             }
         }

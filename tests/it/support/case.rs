@@ -19,6 +19,8 @@ pub struct Case {
     pub db: Database,
     job: Table,
     binary: PathBuf,
+    /// The state database's URL.
+    pub state: String,
     folder: tempfile::TempDir,
 }
 
@@ -54,7 +56,8 @@ impl Case {
         );
         // `KREPLAY` names another build to test.
         let binary = std::env::var("KREPLAY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_kreplay").into()).into();
-        let mut case = Self { name, topic, db, binary, job: job.parse().unwrap(), folder };
+        let mut case =
+            Self { name, topic, db, binary, state: "sqlite://state.db".into(), job: job.parse().unwrap(), folder };
         case.set("");
         case
     }
@@ -160,7 +163,7 @@ impl Case {
         command.arg("-c").arg(format!("{setup}\nexec \"$0\" \"$@\"")).arg(&self.binary).args(args);
         command
             .current_dir(self.folder.path())
-            .env("KREPLAY_STATE", "sqlite://state.db")
+            .env("KREPLAY_STATE", &self.state)
             .env_remove("RUST_LOG")
             .stdin(Stdio::null());
         command
@@ -180,6 +183,11 @@ impl Case {
     /// `VERB job.toml --json FLAGS`.
     pub fn json(&self, verb: &str, flags: &[&str]) -> Outcome {
         self.kreplay(&[&[verb, "job.toml", "--json"], flags].concat())
+    }
+
+    /// What `status` says now.
+    pub fn status(&self) -> Value {
+        self.json("status", &[]).exits(0).json
     }
 
     pub fn start(&self, flags: &[&str]) -> Process {

@@ -1,14 +1,21 @@
 //! How a caller stops the work and watches it.
 
-use std::sync::Arc;
+mod live;
+mod steering;
+
+use std::sync::{Arc, Mutex};
 
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use self::live::Gauges;
+pub use self::live::{Backlog, GuardReading, Live};
+use self::steering::Steering;
 use crate::error::{Error, Result};
 
 /// What the work is doing.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Phase {
     /// Nothing that can be counted.
     #[default]
@@ -19,6 +26,13 @@ pub enum Phase {
     Comparing,
     /// Delivering, counted in records.
     Replaying,
+}
+
+impl Phase {
+    /// The word that `status` and the progress bar use.
+    pub fn name(self) -> &'static str {
+        ["starting", "reading", "comparing", "replaying"][self as usize]
+    }
 }
 
 /// How far the current phase has come.
@@ -40,6 +54,8 @@ pub struct Control {
     stop: CancellationToken,
     second_stop: CancellationToken,
     progress: Arc<watch::Sender<Progress>>,
+    steering: Arc<watch::Sender<Steering>>,
+    gauges: Arc<Mutex<Gauges>>,
 }
 
 impl Control {
@@ -75,12 +91,15 @@ impl Control {
 
     /// A handle that stops with this one, and can also be stopped alone.
     pub(crate) fn child(&self) -> Self {
-        Self { stop: self.stop.child_token(), second_stop: CancellationToken::new(), progress: self.progress.clone() }
+        Self { stop: self.stop.child_token(), second_stop: CancellationToken::new(), ..self.clone() }
     }
 
-    /// A handle that only the next request stops.
+    /// For the check after a stop: only the next request stops it, and a pause from before does not hold it.
     pub(crate) fn renewed(&self) -> Self {
-        Self { stop: if self.is_stopped() { &self.second_stop } else { &self.stop }.clone(), ..self.child() }
+        match self.is_stopped() {
+            true => Self { stop: self.second_stop.clone(), steering: Arc::default(), ..self.child() },
+            false => self.clone(),
+        }
     }
 
     /// A handle whose progress nobody sees.

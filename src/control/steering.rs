@@ -1,0 +1,63 @@
+//! What the operator and the guards ask of running work.
+
+use std::num::NonZeroU32;
+use std::time::Instant;
+
+use super::Control;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Steering {
+    /// In place of the job's rate; the inner `None` is unlimited.
+    pub rate: Option<Option<NonZeroU32>>,
+    pub paused: bool,
+    /// The rate that the guards allow, and why.
+    pub guard_rate: Option<(NonZeroU32, String)>,
+    /// Why the guards allow nothing.
+    pub guard_pause: Option<String>,
+    /// After this, another process may have taken over the lease.
+    pub leased_until: Option<Instant>,
+}
+
+impl Steering {
+    /// The most that the operator allows.
+    pub fn top_rate(&self, of_job: Option<NonZeroU32>) -> Option<NonZeroU32> {
+        self.rate.unwrap_or(of_job)
+    }
+
+    pub fn rate(&self, of_job: Option<NonZeroU32>) -> Option<NonZeroU32> {
+        self.top_rate(of_job).into_iter().chain(self.guard_rate.as_ref().map(|(rate, _)| *rate)).min()
+    }
+
+    /// Why nothing may be sent or looked up.
+    pub fn pause(&self) -> Option<&str> {
+        let is_unleased = self.leased_until.is_some_and(|until| Instant::now() > until);
+        let operator = self.paused.then_some("paused by the operator");
+        operator.or(is_unleased.then_some("the state database does not answer")).or(self.guard_pause.as_deref())
+    }
+}
+
+impl Control {
+    /// Holds deliveries and look-ups, or lets them go on. What is in flight finishes.
+    pub fn pause(&self, paused: bool) {
+        self.steer(|steering| steering.paused = paused);
+    }
+
+    /// Replaces the job's rate; `None` is unlimited.
+    pub fn set_rate(&self, rate: Option<NonZeroU32>) {
+        self.steer(|steering| steering.rate = Some(rate));
+    }
+
+    pub(crate) fn steer(&self, change: impl FnOnce(&mut Steering)) {
+        self.steering.send_modify(change);
+    }
+
+    pub(crate) fn steering<T>(&self, read: impl FnOnce(&Steering) -> T) -> T {
+        read(&self.steering.borrow())
+    }
+
+    pub(crate) async fn unpaused(&self) {
+        if self.steering(|steering| steering.pause().is_some()) {
+            _ = self.steering.subscribe().wait_for(|steering| steering.pause().is_none()).await;
+        }
+    }
+}
