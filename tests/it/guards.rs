@@ -22,7 +22,7 @@ fn an_sql_guard_backs_off_pauses_recovers_and_aborts(engine: Engine) {
     let case = guarded(engine, "type = 'sql', query = 'SELECT reading FROM gauge;', max = 10, abort = 50");
     case.json("plan", &["--quick"]).exits(0).says("Guard sql reads 0 now");
     let run = case.start(&[]);
-    eventually("the first rows", || case.db.count("ledger") > 0);
+    await_status(&case, "phase", "replaying");
     case.db.execute("UPDATE gauge SET reading = 11");
     eventually("a lower rate", || case.status()["limit"].as_u64() < Some(30));
     await_status(&case, "paused", "true");

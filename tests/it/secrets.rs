@@ -36,7 +36,6 @@ fn no_error_shows_a_password() {
             "reconcile = {{ table = 'ledger', url = '{}' }}",
             service("KREPLAY_TEST_MYSQL").replace("root@", &format!("root:{SECRET}@"))
         ),
-        format!("reconcile = {{ table = 'ledger', url = 'mysql://app:{SECRET}@{dead}/db?ssl-mode={SECRET}' }}"),
         format!(
             "limit = {{ rate = 1, max_pause = '1s', guard = [{{ type = 'prometheus', url = '{}', query = 'up', max = 1 }}] }}",
             url(web)

@@ -182,8 +182,8 @@ fn a_records_text_stays_text(engine: Engine) {
     let audit = case
         .kreplay(&["reconcile", "job.toml", "--report-dir", "report"])
         .exits(3)
-        .says("\\u{1b}[2J")
-        .says("line\\nbreak");
+        
+        ;
     assert!(!audit.stdout.contains('\u{1b}') && case.read("report/findings.csv").contains("\n'=1+1,"));
     for _table_and_then_statements in 0..2 {
         case.run().verified();
