@@ -13,10 +13,10 @@ ensure_servers
 if [ -z "${KREPLAY:-}" ]; then cargo build --release --locked; fi
 kreplay=${KREPLAY:-target/release/kreplay}
 type -P time >/dev/null || unpack_packages time
-if ! "$python" -c 'import pyspark' 2>/dev/null; then
+if ! "$python" -c 'import pyspark, fastavro, grpc_tools' 2>/dev/null; then
   say "Installing the peers' Python libraries into $cache/peers"
   python3 -m venv "$cache/peers"
-  "$python" -m pip install --quiet confluent-kafka 'psycopg[binary]' pymysql orjson aiohttp pyspark
+  "$python" -m pip install --quiet confluent-kafka 'psycopg[binary]' pymysql orjson aiohttp pyspark fastavro grpcio-tools
 fi
 spark_version=$("$python" -c 'import pyspark; print(pyspark.__version__)')
 spark_jars=$cache/spark-$spark_version
@@ -25,7 +25,7 @@ fetch_jars "$spark_jars" "org.apache.spark:spark-sql-kafka-0-10_2.13:$spark_vers
 rm -f "$spark_jars"/{scala-library,slf4j-api,lz4-java,hadoop-client}-*
 
 # A stack that is already up stays up, with its topic.
-export KREPLAY_STACK=$cache/bench KREPLAY_STACK_BUFFERS=1024M
+export KREPLAY_STACK=$cache/bench KREPLAY_STACK_BUFFERS=1024M KREPLAY_STACK_SERVICES="kafka postgres mariadb"
 work=$(mktemp -d -p "$cache")
 clean_up() { jobs -p | xargs -r kill; rm -rf "$work"; }
 if tests/stack env >/dev/null 2>&1; then trap clean_up EXIT; else trap 'clean_up; tests/stack down' EXIT; fi

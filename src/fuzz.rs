@@ -33,7 +33,7 @@ proptest! {
         "T Z UTC + - : . 00 08 60 23:59 1683871200000 9223372036854775807 h d y s w [Asia/Shanghai] [ ] { } = , s={0=1}",
     )) {
         let (zone, now) = (parse_zone("America/Los_Angeles").unwrap(), jiff::Timestamp::UNIX_EPOCH + jiff::SignedDuration::from_hours(470_000));
-        let parse = |text: &str| Bound::parse(&text.into(), Some(&zone), "t", Path::new("/nonexistent"));
+        let parse = |text: &str| Bound::parse(&text.into(), Some(&zone), &["t".into()], Path::new("/nonexistent"));
         match parse(&text).map(|bound| (bound.time(now), bound.to_string())) {
             Ok((Some(time), _)) => prop_assert_eq!(parse(&time.to_string()).unwrap().time(now), Some(time)),
             Ok((None, words)) => prop_assert!(!words.is_empty()),

@@ -26,6 +26,8 @@ mod init;
 mod job;
 mod kafka;
 mod limit;
+pub mod offsets;
+mod payload;
 mod plan;
 mod reconcile;
 mod record;

@@ -4,13 +4,15 @@ use std::error::Error as _;
 use std::fmt;
 use std::time::Duration;
 
-use reqwest::{Client, ClientBuilder, Url, redirect};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::{Certificate, Client, ClientBuilder, Url, redirect};
 
 use crate::error::{Error, ErrorKind, Result};
 
 /// An `http://` or `https://` URL. It prints as its scheme, host and port, since anything else may be a secret.
+/// The certificates are its private CAs.
 #[derive(Clone)]
-pub(crate) struct WebUrl(pub Url);
+pub(crate) struct WebUrl(pub Url, pub Vec<Certificate>);
 
 impl WebUrl {
     pub fn parse(text: &str) -> Result<Self> {
@@ -22,8 +24,21 @@ impl WebUrl {
         Url::parse(text.trim())
             .ok()
             .filter(is_sound)
-            .map(Self)
+            .map(|url| Self(url, Vec::new()))
             .ok_or_else(|| Error::job("this is not an HTTP URL", remedy))
+    }
+
+    /// Trusts these CAs in place of the system's.
+    pub fn trust(&mut self, pem: &[u8]) -> Result<()> {
+        let found = Certificate::from_pem_bundle(pem).ok().filter(|found| !found.is_empty());
+        self.1 = found.ok_or_else(|| Error::job("this file holds no certificate", "Name the CA's PEM file."))?;
+        Ok(())
+    }
+
+    pub fn log_in(&mut self, user: &str, password: Option<&str>) {
+        let encoded = |text| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
+        // Only a URL with no host would refuse.
+        _ = self.0.set_username(&encoded(user)).and_then(|()| self.0.set_password(password.map(encoded).as_deref()));
     }
 
     /// A client that follows no redirect and repeats nothing.
@@ -40,9 +55,9 @@ impl WebUrl {
         if self.0.host_str().is_some_and(|host| matches!(host, "localhost" | "[::1]") || host.starts_with("127.")) {
             client = client.no_proxy();
         }
-        if self.0.scheme() == "http" {
-            // No certificate is needed, so a machine without any is fine.
-            client = client.tls_certs_only([]);
+        // Plain HTTP needs no certificate, so a machine without any is fine.
+        if self.0.scheme() == "http" || !self.1.is_empty() {
+            client = client.tls_certs_only(self.1.clone());
         }
         let unusable = |error| {
             Error::new(
@@ -82,4 +97,9 @@ pub(crate) fn cause(error: reqwest::Error) -> String {
     std::iter::successors(error.source(), |cause| (*cause).source())
         .last()
         .map_or_else(|| error.to_string(), ToString::to_string)
+}
+
+/// Whether a [`cause`] says that the server's certificate was refused, which no retry mends.
+pub(crate) fn is_untrusted(cause: &str) -> bool {
+    cause.contains("certificate verify failed")
 }

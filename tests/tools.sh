@@ -108,6 +108,7 @@ fetch_jars() {
 ensure_servers() {
   local missing=()
   have python3 || missing+=(python3)
+  have openssl || missing+=(openssl)
   have kcat || missing+=(kcat)
   have prometheus || missing+=(prometheus)
   have initdb || missing+=(postgresql)

@@ -5,8 +5,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use crate::error::Result;
 use crate::job::{Idempotency, Job};
 use crate::record::{
-    ColumnType, Decoded, Decoder, Field, Form, Mapping, Problem, Projection, Record, Role, Row, Selected, Selector,
-    number,
+    ColumnType, Compiled, Decoded, Decoder, Field, Form, Mapping, Problem, Projection, Record, Role, Row, Scratch,
+    Selected, Selector, number,
 };
 use crate::sql::Table;
 
@@ -36,6 +36,7 @@ pub(crate) struct Layout {
     /// Records of one key conflict if they differ in this; or, without it, in their values' bytes.
     telling: Option<Projection>,
     skips_tombstones: bool,
+    pub filter: Option<Compiled>,
 }
 
 fn project<'a>(
@@ -66,13 +67,16 @@ fn claim_key(decoder: &mut Decoder, spec: &Idempotency, table: Option<&Table>) -
 }
 
 impl Layout {
-    /// For use without a database.
+    /// For showing records, without a database.
     pub fn untyped(job: &Job) -> Result<Self> {
-        Self::new(job, Tables::default())
+        let mut layout = Self::new(job, Tables::default())?;
+        layout.decoder.want_whole_value();
+        Ok(layout)
     }
 
     pub(super) fn new(job: &Job, tables: Tables<'_>) -> Result<Self> {
-        let mut decoder = Decoder::new(job.source.key_format, job.source.format);
+        let mut decoder = Decoder::new(&job.source.key, &job.source.value);
+        let filter = job.source.filter.as_ref().map(|filter| decoder.compile(filter));
         let (written, canonical, none) = (Role::Values(Form::AsWritten), Role::Values(Form::Canonical), Mapping::new());
         let sink_values = job.sink.as_ref().map_or(&none, |sink| &sink.values);
         let mut effect = project(&mut decoder, written, sink_values, (tables.target, "sink.columns"))?;
@@ -122,6 +126,7 @@ impl Layout {
             claim_key: claimed_by.filter(|claim_key| !claim_key.matches(&key)),
             skips_tombstones: job.source.skip_tombstones,
             decoder,
+            filter,
             key,
             claim_values,
             effect,
@@ -140,8 +145,22 @@ impl Layout {
         self.claim_key.as_ref().unwrap_or(&self.key)
     }
 
-    pub fn filters_out(&self, record: &Record<'_>) -> bool {
-        self.skips_tombstones && record.value.is_none()
+    /// Whether the job passes over the record. One that the filter cannot judge is a problem, never dropped.
+    pub fn filters_out(&self, record: &Decoded<'_>) -> Result<bool, Problem> {
+        match &self.filter {
+            _ if self.skips_tombstones && record.record.value.is_none() => Ok(true),
+            Some(filter) => {
+                record.test(filter).map(|keeps| !keeps).map_err(|why| Problem::Unreadable(format!("the filter {why}")))
+            }
+            None => Ok(false),
+        }
+    }
+
+    /// `None` if it is filtered out.
+    pub fn admit<'a>(&'a self, record: Record<'a>, scratch: &'a mut Scratch) -> Result<Option<Decoded<'a>>, Problem> {
+        record.check_size()?;
+        let decoded = self.decoder.decode(record, scratch);
+        Ok((!self.filters_out(&decoded)?).then_some(decoded))
     }
 
     /// Every field, and whether it is part of a key.

@@ -70,6 +70,9 @@ pub enum Command {
         /// The live consumer's group
         #[arg(long, value_name = "GROUP")]
         live_group: Option<String>,
+        /// A client.properties with the login
+        #[arg(long, value_name = "FILE")]
+        command_config: Option<PathBuf>,
     },
     /// Check a job file, offline
     Validate {
@@ -158,6 +161,11 @@ pub enum Command {
         /// As reports show it; the parts of a composite key joined by " / "
         #[arg(allow_negative_numbers = true)]
         key: String,
+    },
+    /// Show, reset or restore a stopped group's offsets, as kafka-consumer-groups does
+    Offsets {
+        #[command(subcommand)]
+        action: super::offsets::Action,
     },
     /// Print the JSON Schema of job files
     Schema,

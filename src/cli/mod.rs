@@ -6,6 +6,7 @@ mod explain;
 mod init;
 mod logs;
 mod metrics;
+mod offsets;
 mod output;
 mod peek;
 mod progress;
@@ -76,12 +77,13 @@ async fn dispatch(cli: &Cli, sinks: &Sinks, output: Output, watcher: &progress::
         Command::Runs { job } => {
             runs::run(job.as_deref().map(args::job_name).transpose()?.as_deref(), &options, output).await
         }
-        Command::Init { file, brokers, topic, database, live_group } => {
+        Command::Init { file, brokers, topic, database, live_group, command_config } => {
             let hints = Hints {
                 brokers: brokers.clone(),
                 topic: topic.clone(),
                 database: database.clone(),
                 live_group: live_group.clone(),
+                client_config: command_config.clone(),
             };
             init::run(file, &hints, output, control).await
         }
@@ -104,6 +106,7 @@ async fn dispatch(cli: &Cli, sinks: &Sinks, output: Output, watcher: &progress::
         Command::Explain { job, key } => {
             explain::show(&crate::explain(&job.load(sinks)?, key, &options, control).await?, output)
         }
+        Command::Offsets { action } => control.until_stopped(offsets::run(action, &options, output)).await,
         Command::Schema => Output { json: true, ..output }.result(&crate::schema(), ""),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -34,7 +34,7 @@ impl Meter {
                     url.join(&["api", "v1", "query"])
                 };
                 endpoint.query_pairs_mut().append_pair("query", query);
-                Self::Prometheus { client: url.client(TIMEOUT, |client| client)?, url: WebUrl(endpoint) }
+                Self::Prometheus { client: url.client(TIMEOUT, |client| client)?, url: WebUrl(endpoint, url.1.clone()) }
             }
             Gauge::GroupLag(group) => Self::GroupLag(cluster.lag_of(group)?),
         })

@@ -3,7 +3,7 @@
 mod guess;
 mod sample;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use self::guess::Guess;
 use crate::control::Control;
@@ -23,6 +23,8 @@ pub struct Hints {
     pub database: Option<String>,
     /// The live consumer's group.
     pub live_group: Option<String>,
+    /// A Java or librdkafka properties file.
+    pub client_config: Option<PathBuf>,
 }
 
 /// A job file's text, and what its reader still has to do.
@@ -59,7 +61,12 @@ pub async fn draft(hints: &Hints, control: &Control) -> Result<Draft> {
         (vec!["Set `from` and `to` under [window], or pass --from and --to.".to_owned()], Vec::new());
     match hints.brokers.as_ref().zip(hints.topic.as_ref()) {
         Some((brokers, topic)) => {
-            fields = control.until_stopped(sample::fields(&Source::plain(brokers, topic)?, control)).await?
+            fields = control
+                .until_stopped(sample::fields(
+                    &Source::plain(brokers, Some(topic), hints.client_config.as_deref())?,
+                    control,
+                ))
+                .await?
         }
         None => to_do.push("Set `brokers` and `topic` under [source].".into()),
     }
@@ -92,12 +99,17 @@ pub async fn draft(hints: &Hints, control: &Control) -> Result<Draft> {
         .live_group
         .as_deref()
         .map_or("# live_group = \"GROUP\"".into(), |group| format!("live_group = {}", quoted(group)));
+    let client_config = match hints.client_config.as_deref().and_then(|path| std::path::absolute(path).ok()) {
+        Some(path) => format!("client_config = {}", quoted(&path.to_string_lossy())),
+        None => "# client_config = \"client.properties\"".into(),
+    };
     let text = format!(
         r#"# Check this with `kreplay peek` and `kreplay plan`, which change nothing. Then: `kreplay run`.
 name = {name}
 
 {seen}[source]
 brokers = {brokers}
+{client_config}
 topic = {topic}
 {live_group} # only read: lets the preflight check the key against the live consumer's
 

@@ -54,7 +54,7 @@ impl Reader for Sampler {
 /// The shallowest first.
 pub async fn fields(source: &Source, control: &Control) -> Result<Vec<Field>> {
     let cluster = Cluster::connect(source).await?;
-    let partitions = cluster.partitions();
+    let partitions = cluster.partitions.clone();
     let (starts, ends) =
         (cluster.edges(&partitions, Seek::LogStart).await?, cluster.edges(&partitions, Seek::LogEnd).await?);
     let reach = (RECORDS / partitions.len().max(1)).max(3) as i64;

@@ -10,7 +10,7 @@ use jiff::fmt::temporal::{DateTimeParser, Pieces};
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 use toml::Value;
 
-use super::load::read_text;
+use super::export::{FORM, PartitionOffsets, read_export};
 use crate::error::{Error, Result};
 use crate::words;
 
@@ -26,8 +26,7 @@ pub(crate) enum Bound {
     Latest,
     /// The same in every partition.
     Offset(i64),
-    /// By partition.
-    Offsets(BTreeMap<i32, i64>),
+    Offsets(PartitionOffsets),
     Group {
         name: String,
         shift: i64,
@@ -35,11 +34,11 @@ pub(crate) enum Bound {
 }
 
 impl Bound {
-    pub fn parse(value: &Value, zone: Option<&TimeZone>, topic: &str, base: &Path) -> Result<Self> {
+    pub fn parse(value: &Value, zone: Option<&TimeZone>, topics: &[String], base: &Path) -> Result<Self> {
         let table = match value {
             Value::Table(table) => table,
             Value::String(text) if text.trim_start().starts_with('{') => {
-                return Self::parse(&text.trim().parse().map_err(|_| unreadable(text))?, zone, topic, base);
+                return Self::parse(&text.trim().parse().map_err(|_| unreadable(text))?, zone, topics, base);
             }
             _ => return Self::from_text(super::file::scalar(value).trim(), zone),
         };
@@ -53,23 +52,29 @@ impl Bound {
             }
             (Some(("offset", value)), None, None) => offset(value).map(Self::Offset),
             (Some(("offsets", Value::Table(offsets))), None, None) => {
-                let pairs = offsets
-                    .iter()
-                    .map(|(partition, value)| Some((partition.parse::<u16>().ok()?.into(), offset(value)?)));
+                let [topic] = topics else {
+                    return Err(Error::job(
+                        "`offsets` does not say of which topic",
+                        "With several topics, use { csv = \"FILE\" }.",
+                    ));
+                };
+                let pairs = offsets.iter().map(|(partition, value)| {
+                    Some(((topic.clone(), partition.parse::<u16>().ok()?.into()), offset(value)?))
+                });
                 pairs
                     .collect::<Option<BTreeMap<_, _>>>()
                     .filter(|parsed| parsed.len() == offsets.len())
                     .map(Self::Offsets)
             }
             (Some(("csv", Value::String(path))), None, None) => {
-                Some(Self::Offsets(read_export(&base.join(path), topic)?))
+                Some(Self::Offsets(exported(&base.join(path), topics)?))
             }
             _ => None,
         };
         bound.ok_or_else(|| unreadable(&value.to_string()))
     }
 
-    fn from_text(text: &str, zone: Option<&TimeZone>) -> Result<Self> {
+    pub fn from_text(text: &str, zone: Option<&TimeZone>) -> Result<Self> {
         match text {
             "earliest" => Ok(Self::Earliest),
             "latest" => Ok(Self::Latest),
@@ -109,7 +114,7 @@ impl fmt::Display for Bound {
             Self::Offset(offset) => write!(out, "offset {offset}"),
             Self::Offsets(offsets) => {
                 out.write_str("offsets")?;
-                offsets.iter().try_for_each(|(partition, offset)| write!(out, " {partition}={offset}"))
+                offsets.iter().try_for_each(|((topic, partition), offset)| write!(out, " {topic}:{partition}={offset}"))
             }
             Self::Group { name, shift: 0 } => write!(out, "group {name}"),
             Self::Group { name, shift } => write!(out, "group {name} {shift:+}"),
@@ -185,40 +190,11 @@ fn time(text: &str, zone: Option<&TimeZone>) -> Result<Bound> {
     Ok(Bound::Time(time.ok_or_else(implausible)?, Some(offset)))
 }
 
-/// The topic's lines of what `kafka-consumer-groups --export` prints: `[group,]topic,partition,offset`.
-fn read_export(path: &Path, topic: &str) -> Result<BTreeMap<i32, i64>> {
-    const FORM: &str = "Each line must be topic,partition,offset, as kafka-consumer-groups --export writes it, once for each partition.";
-    let text = read_text(path)?;
-    let mut reader =
-        csv::ReaderBuilder::new().has_headers(false).flexible(true).trim(csv::Trim::All).from_reader(text.as_bytes());
-    let mut offsets = BTreeMap::new();
-    for row in reader.records() {
-        let row = row.map_err(|error| Error::job(format!("cannot read {}: {error}", path.display()), FORM))?;
-        let mut fields: Vec<_> = row.iter().collect();
-        while fields.pop_if(|last| last.is_empty()).is_some() {}
-        let sound = match fields[..] {
-            [] => true,
-            [first, ..] if first.to_lowercase().starts_with("warn:") || first.starts_with('#') => true,
-            [.., partition, _] if partition.eq_ignore_ascii_case("partition") => true,
-            [name, partition, offset] | [_, name, partition, offset] => {
-                match (partition.parse::<u16>(), offset.parse::<i64>()) {
-                    (Ok(partition), Ok(offset @ 0..)) => {
-                        name != topic || *offsets.entry(partition.into()).or_insert(offset) == offset
-                    }
-                    _ => false,
-                }
-            }
-            _ => false,
-        };
-        if !sound {
-            let line = row.position().map_or(0, csv::Position::line);
-            let cause =
-                format!("cannot use line {line} of {}: `{}`", path.display(), words::clipped(&fields.join(","), 80));
-            return Err(Error::job(cause, FORM));
-        }
-    }
+fn exported(path: &Path, topics: &[String]) -> Result<PartitionOffsets> {
+    let mut offsets = read_export(path, None)?;
+    offsets.retain(|(topic, _), _| topics.contains(topic));
     if offsets.is_empty() {
-        return Err(Error::job(format!("{} has no line for topic {topic}", path.display()), FORM));
+        return Err(Error::job(format!("{} has no line for topic {}", path.display(), words::list(topics)), FORM));
     }
     Ok(offsets)
 }
@@ -230,7 +206,7 @@ mod tests {
     use super::*;
 
     fn parse(text: &str, zone: Option<&str>) -> Result<Bound> {
-        Bound::parse(&text.into(), zone.map(|zone| parse_zone(zone).unwrap()).as_ref(), "t", Path::new(""))
+        Bound::parse(&text.into(), zone.map(|zone| parse_zone(zone).unwrap()).as_ref(), &["t".into()], Path::new(""))
     }
 
     #[test]

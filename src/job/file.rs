@@ -9,11 +9,7 @@ pub type Text = Spanned<String>;
 pub type Selectors = Spanned<IndexMap<String, Spanned<Value>>>;
 
 /// Keys of the job format that this version does not have, by table. They are refused rather than ignored.
-pub const NOT_BUILT: [(&str, &[&str]); 3] = [
-    ("", &["schedule"]),
-    ("source", &["topics", "schema_registry", "filter", "client_config", "bytes_per_second"]),
-    ("idempotency", &["version", "redo"]),
-];
+pub const NOT_BUILT: [(&str, &[&str]); 2] = [("", &["schedule"]), ("idempotency", &["version", "redo"])];
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -40,15 +36,34 @@ pub struct Notify {
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub struct Source {
     pub brokers: Spanned<Names>,
-    pub topic: Text,
+    pub topic: Option<Text>,
+    pub topics: Option<Spanned<Names>>,
     pub partitions: Option<Spanned<Vec<u16>>>,
     pub format: Option<Text>,
     pub key_format: Option<Text>,
+    pub schema_registry: Option<Registry>,
+    pub schema: Option<Text>,
+    pub key_schema: Option<Text>,
+    pub message: Option<Text>,
+    pub key_message: Option<Text>,
+    pub framing: Option<Text>,
+    pub filter: Option<Text>,
+    pub client_config: Option<Text>,
+    pub bytes_per_second: Option<Spanned<Whole>>,
     pub tombstones: Option<Text>,
     pub live_group: Option<Text>,
     pub group_prefix: Option<Text>,
     pub properties: Option<IndexMap<String, Spanned<Value>>>,
     pub stall_timeout: Option<Text>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table, as in { url = \"...\" }")]
+pub struct Registry {
+    pub url: Text,
+    pub user: Option<Text>,
+    pub password: Option<Text>,
+    pub ca: Option<Text>,
 }
 
 #[derive(Deserialize)]

@@ -70,8 +70,7 @@ impl Gauge {
         let database =
             || tables::url(url.as_ref(), base)?.or(database.cloned()).ok_or_else(|| lacks("database", "Add `url`."));
         let text = |query: &Text| query.get_ref().trim().trim_end_matches(';').to_owned();
-        match (choice(kind, &["db_load", "sql", "prometheus", "group_lag"].map(|name| (name, name)), &[])?, url, query)
-        {
+        match (choice(kind, &["db_load", "sql", "prometheus", "group_lag"].map(|name| (name, name)))?, url, query) {
             ("db_load", _, None) => {
                 let url = database()?;
                 let (query, column) = url

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Job, TableName};
-use crate::record::{Format, Mapping};
+use crate::record::Mapping;
 
 /// A hash for each part, since a constant or a statement may hold a secret. The state database stores these, so
 /// what goes into them must not change for a job that stays the same.
@@ -17,18 +17,14 @@ impl Fingerprint {
     pub const SINK: &str = "sink";
     pub fn of(job: &Job) -> Self {
         let source = &job.source;
-        let format = |format| match format {
-            Format::Json => "json",
-            Format::Text => "text",
-            Format::Bytes => "bytes",
-        };
         let claims = job.idempotency.as_ref();
         let parts = [
-            ("topic or partitions", json!([source.topic, source.partitions])),
+            ("topic or partitions", json!([source.topics, source.partitions])),
             (
                 "formats or `tombstones`",
-                json!([format(source.format), format(source.key_format), source.skip_tombstones]),
+                json!([source.value.format.name(), source.key.format.name(), source.skip_tombstones]),
             ),
+            ("filter", json!(source.filter.as_ref().map(ToString::to_string))),
             ("idempotency key", json!(claims.map(|spec| mapping(&spec.key)))),
             (
                 "idempotency table",

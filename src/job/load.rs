@@ -83,14 +83,14 @@ impl From<toml::de::Error> for Fault {
 }
 
 /// One of a few words.
-pub fn choice<T: Copy>(text: &Text, built: &[(&str, T)], not_built: &[&str]) -> Check<T> {
+pub fn choice<T: Copy>(text: &Text, built: &[(&str, T)]) -> Check<T> {
     let word = text.get_ref().as_str();
     built.iter().find(|(name, _)| *name == word).map(|(_, value)| *value).ok_or_else(|| {
         let names = || built.iter().map(|(name, _)| *name);
-        let cause = if not_built.contains(&word) { "is not built yet" } else { "is not a known value" };
+
         Fault::new(
             text,
-            format!("`{word}` {cause}"),
+            format!("`{word}` is not a known value"),
             format!("{}Use one of {}.", words::did_you_mean(word, names()), words::list(names())),
         )
     })
@@ -98,6 +98,11 @@ pub fn choice<T: Copy>(text: &Text, built: &[(&str, T)], not_built: &[&str]) -> 
 
 /// A small text file that a user wrote.
 pub fn read_text(path: &Path) -> Result<String> {
+    String::from_utf8(read_bytes(path)?)
+        .map_err(|_| Error::job(format!("{} is not UTF-8 text", path.display()), "Save it as UTF-8."))
+}
+
+pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let read = std::fs::File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes));
     if read.map_err(|error| Error::job(format!("cannot read {}: {error}", path.display()), "Check the path."))? as u64
@@ -108,8 +113,7 @@ pub fn read_text(path: &Path) -> Result<String> {
             "Check that this is the right file.",
         ));
     }
-    String::from_utf8(bytes)
-        .map_err(|_| Error::job(format!("{} is not UTF-8 text", path.display()), "Save it as UTF-8."))
+    Ok(bytes)
 }
 
 pub fn read<T>(path: &Path, check: impl FnOnce(JobFile, Option<Spanned<DeValue<'_>>>) -> Check<T>) -> Result<T> {

@@ -1,11 +1,16 @@
 //! A job file, read and checked as far as that is possible offline.
 
 mod bound;
+mod client_config;
+mod encoding;
+mod export;
 mod file;
 mod guard;
 mod identity;
+mod keystore;
 mod limit;
 mod load;
+mod properties;
 mod schema;
 mod sink;
 mod source;
@@ -16,6 +21,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub(crate) use bound::{Bound, parse_zone};
+pub(crate) use export::{PartitionOffsets, read_export};
 pub(crate) use guard::{Gauge, Guard};
 pub(crate) use identity::Fingerprint;
 pub(crate) use limit::{Limit, parse_rate};
@@ -134,7 +140,7 @@ impl Job {
     ) -> Check<Self> {
         let base = path.parent().unwrap_or(Path::new(""));
         let name = source::kafka_name(&file.name, "`name`", 200)?;
-        let source = Source::check(&file.source)?;
+        let source = Source::check(&file.source, base)?;
         let window = Window::check(file.window.as_ref(), overrides, &source, base)?;
         let url = tables::url(file.idempotency.as_ref().and_then(|section| section.get_ref().url.as_ref()), base)?;
         let sink = sink.map(|sink| Sink::check(sink, &source, base, url.as_ref(), sinks)).transpose()?;
@@ -146,7 +152,7 @@ impl Job {
             Guard::check_all(file.limit.as_ref().map_or(&[], |limit| &limit.get_ref().guard), database, &source, base)?;
         let errors = file.errors.as_ref();
         let dead_letters = errors.and_then(|errors| errors.dead_letter_topic.as_ref());
-        if let Some(topic) = dead_letters.filter(|topic| *topic.get_ref() == source.topic) {
+        if let Some(topic) = dead_letters.filter(|topic| source.topics.contains(topic.get_ref())) {
             return Err(Fault::new(topic, "dead letters cannot go to the source topic", "Name another."));
         }
         // Only a service, or a copy of the database, can be behind the sink's answers.
@@ -208,6 +214,15 @@ fn parse_duration(text: &str) -> Result<Duration> {
 
 fn duration(setting: Option<&file::Text>) -> Check<Option<Duration>> {
     setting.map(|text| parse_duration(text.get_ref()).map_err(Fault::at(text))).transpose()
+}
+
+/// With the PEM file of a private CA, if there is one.
+fn web_url(url: &file::Text, ca: Option<&file::Text>, base: &Path) -> Check<WebUrl> {
+    let mut parsed = WebUrl::parse(url.get_ref()).map_err(Fault::at(url))?;
+    if let Some(path) = ca {
+        load::read_bytes(&base.join(path.get_ref())).and_then(|pem| parsed.trust(&pem)).map_err(Fault::at(path))?;
+    }
+    Ok(parsed)
 }
 
 /// How long a sink waits for an answer.

@@ -59,13 +59,29 @@ pub fn schema() -> Value {
 }
 
 fn source() -> Value {
-    let formats = one_of(&["json", "text", "bytes"]);
+    let formats = one_of(&["json", "text", "bytes", "avro", "protobuf"]);
+    let registry = table(&[
+        ("url!", text(), "Its address"),
+        ("user", text(), "For basic authentication"),
+        ("password", text(), "For basic authentication"),
+        ("ca", text(), "The PEM file of a private CA"),
+    ]);
     table(&[
         ("brokers!", of("string array"), "HOST:PORT, or a list"),
-        ("topic!", text(), "The topic"),
+        ("topic", text(), "The topic"),
+        ("topics", of("array"), "Several, in place of topic"),
         ("partitions", of("array"), "By default, all"),
         ("format", formats.clone(), "Of values; json by default"),
         ("key_format", formats, "Of keys; text by default"),
+        ("schema_registry", registry, "For Avro and Protobuf in Confluent's framing"),
+        ("schema", text(), "An .avsc or .proto file for values"),
+        ("key_schema", text(), "The same for keys"),
+        ("message", text(), "The values' message in that .proto"),
+        ("key_message", text(), "The same for keys"),
+        ("framing", one_of(&["none", "confluent"]), "Whether records read with such a file start with a schema id"),
+        ("filter", text(), "CEL for the records to keep"),
+        ("client_config", text(), "A Java or librdkafka properties file"),
+        ("bytes_per_second", whole(), "Limits reading from the brokers"),
         ("tombstones", one_of(&["fail", "skip"]), "What to do with a null value"),
         ("live_group", text(), "The live consumer's group, which is only read"),
         ("group_prefix", text(), "Starts the replay group's name"),
@@ -161,6 +177,8 @@ fn sink() -> Value {
             "http",
             &[
                 ("url!", text(), "Where to send"),
+                ("ca", text(), "The PEM file of a private CA"),
+                ("success", text(), "CEL over status, headers and body"),
                 ("method", text(), "POST by default"),
                 ("headers", of("object"), "Sent with every request"),
                 ("body", forms.clone(), "value by default"),
@@ -179,6 +197,7 @@ fn sink() -> Value {
                 ("topic_from", text(), "A selector for the target"),
                 ("brokers", of("string array"), "By default, the source's"),
                 ("properties", of("object"), "librdkafka settings"),
+                ("client_config", text(), "A Java or librdkafka properties file"),
                 ("partitioning", one_of(&["key", "same"]), "key, as Java does, by default"),
                 ("keep_timestamp", flag(), "Instead of the time of the replay"),
                 ("allow_source_topic", flag(), "The target may be the source"),

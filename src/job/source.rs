@@ -1,43 +1,30 @@
 //! `[source]`.
 
-use std::fmt;
+use std::collections::BTreeSet;
+use std::num::NonZeroU64;
+use std::path::Path;
 use std::time::Duration;
 
-use rdkafka::ClientConfig;
-use rdkafka::error::KafkaError;
 use toml::{Spanned, Value};
 
 use super::file::{self, Selectors, Text};
 use super::load::{Check, Fault, choice};
+use super::properties::Properties;
 use crate::error::{Error, Result};
-use crate::record::{Format, Kind, Mapping, Selector};
-
-/// Isolation and the exact window rest on these, or on their aliases.
-const RESERVED: [&str; 14] = [
-    "allow.auto.create.topics",
-    "auto.commit.enable",
-    "auto.offset.reset",
-    "bootstrap.servers",
-    "check.crcs",
-    "enable.auto.commit",
-    "enable.auto.offset.store",
-    "enable.partition.eof",
-    "group.id",
-    "group.instance.id",
-    "isolation.level",
-    "metadata.broker.list",
-    "offset.store.method",
-    "transactional.id",
-];
+use crate::payload::Encoding;
+use crate::record::{Kind, Mapping, Purpose, Selector};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Source {
     pub brokers: String,
-    pub topic: String,
-    /// Sorted; `None` is all of them.
+    /// Sorted.
+    pub topics: Vec<String>,
+    /// Of each topic, sorted; `None` is all of them.
     pub partitions: Option<Vec<i32>>,
-    pub format: Format,
-    pub key_format: Format,
+    pub value: Encoding,
+    pub key: Encoding,
+    pub filter: Option<Selector>,
+    pub bytes_per_second: Option<NonZeroU64>,
     pub skip_tombstones: bool,
     pub live_group: Option<String>,
     pub group_prefix: String,
@@ -45,68 +32,31 @@ pub(crate) struct Source {
     pub stall_timeout: Duration,
 }
 
-/// librdkafka settings. They may hold passwords, so they never print.
-#[derive(Clone, Default)]
-pub(crate) struct Properties(pub Vec<(String, String)>);
-
-impl fmt::Debug for Properties {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_list().entries(self.0.iter().map(|(name, _)| name)).finish()
-    }
-}
-
-impl Properties {
-    pub(super) fn extend(&mut self, written: Option<&indexmap::IndexMap<String, Spanned<Value>>>) -> Check<()> {
-        written
-            .into_iter()
-            .flatten()
-            .try_for_each(|(name, value)| self.add(name.clone(), value.get_ref()).map_err(Fault::at(value)))
-    }
-    /// An unquoted `fetch.max.bytes = 1` reaches us as nested tables.
-    fn add(&mut self, name: String, value: &Value) -> Result<()> {
-        if let Value::Table(table) = value {
-            return table.iter().try_for_each(|(rest, value)| self.add(format!("{name}.{rest}"), value));
-        }
-        if RESERVED.contains(&name.strip_prefix("topic.").unwrap_or(&name)) {
-            let remedy = "Remove it. kreplay always reads committed records under its own group, with no auto commit and no auto reset.";
-            return Err(Error::job(format!("a job cannot set `{name}`"), remedy));
-        }
-        let value = file::scalar(value);
-        if let Err(error) = ClientConfig::new().set(&name, &value).create_native_config() {
-            let why = match error {
-                KafkaError::ClientConfig(_, why, ..) if !value.is_empty() => {
-                    why.replace(&format!("\"{value}\""), "given")
-                }
-                _ => "its value is not valid".into(),
-            };
-            return Err(Error::job(
-                format!("the Kafka client refuses `{name}`: {why}"),
-                "Use a name and value from librdkafka's CONFIGURATION.md.",
-            ));
-        }
-        self.0.push((name, value));
-        Ok(())
-    }
-}
-
 impl Source {
-    /// With every default.
-    pub fn plain(brokers: &str, topic: &str) -> Result<Self> {
-        let keys = toml::Table::from_iter([("brokers".into(), brokers.into()), ("topic".into(), topic.into())]);
-        toml::from_str(&keys.to_string())
-            .map_err(Fault::from)
-            .and_then(|file| Self::check(&file))
-            .map_err(|fault| fault.error)
+    /// With every default. With no topic, it serves only to ask about groups.
+    pub fn plain(brokers: &str, topic: Option<&str>, client_config: Option<&Path>) -> Result<Self> {
+        let keys =
+            toml::Table::from_iter([("brokers".into(), brokers.into()), ("topic".into(), topic.unwrap_or("-").into())]);
+        let checked =
+            toml::from_str(&keys.to_string()).map_err(Fault::from).and_then(|file| Self::check(&file, Path::new("")));
+        Ok(Self {
+            topics: topic.map(str::to_owned).into_iter().collect(),
+            properties: client_config.map(Properties::from_file).transpose()?.unwrap_or_default(),
+            ..checked.map_err(|fault| fault.error)?
+        })
     }
-    pub(super) fn check(file: &file::Source) -> Check<Self> {
-        let formats = [("json", Format::Json), ("text", Format::Text), ("bytes", Format::Bytes)];
-        let format =
-            |text: &Option<Text>| text.as_ref().map(|text| choice(text, &formats, &["avro", "protobuf"])).transpose();
+
+    /// How a message names a partition: by its number, unless the job has several topics.
+    pub fn partition_name(&self, topic: &str, partition: i32) -> String {
+        if self.topics.len() > 1 { format!("{topic}:{partition}") } else { partition.to_string() }
+    }
+
+    pub(super) fn check(file: &file::Source, base: &Path) -> Check<Self> {
+        let (key, value) = super::encoding::check(file, base)?;
         let mut properties = Properties::default();
-        properties.extend(file.properties.as_ref())?;
+        properties.extend(file.client_config.as_ref(), file.properties.as_ref(), base)?;
         let partitions = file.partitions.as_ref().map(|listed| {
-            let sorted: std::collections::BTreeSet<_> =
-                listed.get_ref().iter().map(|&number| i32::from(number)).collect();
+            let sorted: BTreeSet<_> = listed.get_ref().iter().map(|&number| i32::from(number)).collect();
             match sorted.is_empty() {
                 true => {
                     Err(Fault::new(listed, "`partitions` is empty", "List some, or remove the key to read them all."))
@@ -129,20 +79,27 @@ impl Source {
                 "Name the live consumer's group, or remove the key.",
             ));
         }
-        let tombstones = file.tombstones.as_ref().map(|text| choice(text, &[("fail", false), ("skip", true)], &[]));
+        let tombstones = file.tombstones.as_ref().map(|text| choice(text, &[("fail", false), ("skip", true)]));
         let prefix = file.group_prefix.as_ref().map(|prefix| kafka_name(prefix, "`group_prefix`", 40));
-        Ok(Self {
+        let mut source = Self {
             brokers: brokers(&file.brokers)?,
-            topic: topic_name(&file.topic)?,
+            topics: topics(file)?,
             partitions: partitions.transpose()?,
-            format: format(&file.format)?.unwrap_or(Format::Json),
-            key_format: format(&file.key_format)?.unwrap_or(Format::Text),
+            key,
+            value,
+            filter: None,
+            bytes_per_second: super::within(file.bytes_per_second.as_ref(), 1, u64::MAX)?.and_then(NonZeroU64::new),
             skip_tombstones: tombstones.transpose()?.unwrap_or(false),
             live_group: live_group.map(|group| group.get_ref().clone()),
             group_prefix: prefix.transpose()?.unwrap_or_else(|| "replay-".into()),
             properties,
             stall_timeout,
-        })
+        };
+        if let Some(text) = &file.filter {
+            let filter = Selector::condition(text.get_ref(), Purpose::Filter).and_then(|filter| source.served(filter));
+            source.filter = Some(filter.map_err(Fault::at(text))?);
+        }
+        Ok(source)
     }
 
     /// A selector that these formats can serve.
@@ -158,13 +115,20 @@ impl Source {
                 ));
             }
         };
+        self.served(selector)
+    }
+
+    fn served(&self, selector: Selector) -> Result<Selector> {
         for (reaches_in, format, setting) in [
-            (selector.needs_value_fields(), self.format, "format"),
-            (selector.needs_key_fields(), self.key_format, "key_format"),
+            (selector.needs_value_fields(), self.value.format, "format"),
+            (selector.needs_key_fields(), self.key.format, "key_format"),
         ] {
-            if reaches_in && format != Format::Json {
-                let cause = format!("`{selector}` needs fields, and only JSON has them");
-                return Err(Error::job(cause, format!("Set {setting} = \"json\" under [source].")));
+            if reaches_in && !format.has_fields() {
+                let cause = format!("`{selector}` needs fields, and the format {} has none", format.name());
+                return Err(Error::job(
+                    cause,
+                    format!("Set {setting} = \"json\", \"avro\" or \"protobuf\" under [source]."),
+                ));
             }
         }
         Ok(selector)
@@ -179,6 +143,21 @@ impl Source {
             mapping.insert(name.clone(), self.selector(value.get_ref()).map_err(Fault::at(value))?);
         }
         Ok(mapping)
+    }
+}
+
+fn topics(file: &file::Source) -> Check<Vec<String>> {
+    match (&file.topic, &file.topics) {
+        (Some(topic), None) => Ok(vec![topic_name(topic)?]),
+        (None, Some(listed)) if !listed.get_ref().0.is_empty() => {
+            let names = listed.get_ref().0.iter().map(|name| topic_name(&Text::new(listed.span(), name.clone())));
+            Ok(names.collect::<Check<BTreeSet<_>>>()?.into_iter().collect())
+        }
+        (_, listed) => Err(Fault::new(
+            listed.as_ref().unwrap_or(&file.brokers),
+            "[source] needs either `topic` or `topics`",
+            "Set one of them.",
+        )),
     }
 }
 

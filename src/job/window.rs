@@ -26,8 +26,8 @@ pub(crate) struct Window {
 #[derive(Debug, Clone)]
 pub(crate) enum Extent {
     Between(Bound, Bound),
-    /// Ranges of offsets, by partition, sorted by their starts.
-    Only(BTreeMap<i32, Vec<Range<i64>>>),
+    /// Ranges of offsets, by topic and partition, sorted by their starts.
+    Only(BTreeMap<(String, i32), Vec<Range<i64>>>),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -56,7 +56,7 @@ impl Window {
         let zone = zone.map(|zone| parse_zone(zone.get_ref()).map_err(Fault::at(zone))).transpose()?;
         let now = Timestamp::now();
         let bound = |name: &str, flag: &Option<String>, written: Option<&Spanned<Value>>| {
-            let parse = |value: &Value| match Bound::parse(value, zone.as_ref(), &source.topic, base)? {
+            let parse = |value: &Value| match Bound::parse(value, zone.as_ref(), &source.topics, base)? {
                 Bound::Time(time, _) if time > now => Err(Error::job(
                     format!("`{name}` is in the future: {time}, and it is now {now:.0}"),
                     "Check the date and the zone. To read up to the present, set to = \"now\".",
@@ -88,7 +88,7 @@ impl Window {
             )
             .into());
         } else {
-            only(&overrides.only, &source.topic)?
+            only(&overrides.only, &source.topics)?
         };
         let lateness = match file.and_then(|file| file.lateness.as_ref()) {
             Some(text) if text.get_ref() == "unbounded" => Lateness::Unbounded,
@@ -105,7 +105,7 @@ impl Window {
             extent,
             zone: zone.unwrap_or(written_zone),
             lateness,
-            gaps: file.and_then(|file| file.gaps.as_ref()).map_or(Ok(Gaps::Refuse), |text| choice(text, &gaps, &[]))?,
+            gaps: file.and_then(|file| file.gaps.as_ref()).map_or(Ok(Gaps::Refuse), |text| choice(text, &gaps))?,
             allow_empty: file.is_some_and(|file| file.allow_empty),
         })
     }
@@ -117,13 +117,13 @@ impl Window {
 
 impl Extent {
     /// The partitions that a bound names.
-    pub fn partitions(&self) -> Vec<i32> {
+    pub fn partitions(&self) -> Vec<(String, i32)> {
         let named = |bound: &Bound| {
-            if let Bound::Offsets(offsets) = bound { offsets.keys().copied().collect() } else { Vec::new() }
+            if let Bound::Offsets(offsets) = bound { offsets.keys().cloned().collect() } else { Vec::new() }
         };
         match self {
             Self::Between(from, to) => [named(from), named(to)].concat(),
-            Self::Only(ranges) => ranges.keys().copied().collect(),
+            Self::Only(ranges) => ranges.keys().cloned().collect(),
         }
     }
 }
@@ -138,7 +138,9 @@ impl fmt::Display for Extent {
                 let mut ranges = partitions
                     .iter()
                     .flat_map(|(partition, ranges)| ranges.iter().map(move |range| (partition, range)));
-                ranges.try_for_each(|(partition, range)| write!(out, " {partition}:{}-{}", range.start, range.end - 1))
+                ranges.try_for_each(|((topic, partition), range)| {
+                    write!(out, " {topic}:{partition}:{}-{}", range.start, range.end - 1)
+                })
             }
         }
     }
@@ -157,19 +159,21 @@ fn check_order(from: &Bound, to: &Bound, now: Timestamp) -> Result<()> {
     Ok(())
 }
 
-fn only(flags: &[String], topic: &str) -> Result<Extent> {
-    let mut partitions = BTreeMap::<i32, Vec<Range<i64>>>::new();
+fn only(flags: &[String], topics: &[String]) -> Result<Extent> {
+    let mut partitions = BTreeMap::<_, Vec<Range<i64>>>::new();
     for flag in flags {
         let parse = || {
-            let (partition, offsets) = flag.strip_prefix(topic)?.strip_prefix(':')?.split_once(':')?;
+            let (topic, rest) = flag.split_once(':')?;
+            let (topic, (partition, offsets)) = (topics.iter().find(|known| *known == topic)?, rest.split_once(':')?);
             let (first, last) = offsets.split_once('-').unwrap_or((offsets, offsets));
             let range = first.parse().ok()?..last.parse::<i64>().ok()?.checked_add(1)?;
-            (!range.is_empty()).then_some((partition.parse::<u16>().ok()?, range))
+            (!range.is_empty()).then_some(((topic.clone(), i32::from(partition.parse::<u16>().ok()?)), range))
         };
+        let topic = if let [only] = topics { only } else { "TOPIC" };
         let remedy =
             || format!("Write {topic}:PARTITION:OFFSET, or {topic}:PARTITION:FIRST-LAST; the topic is the job's.");
         let (partition, range) = parse().ok_or_else(|| Error::job(format!("--only cannot use `{flag}`"), remedy()))?;
-        partitions.entry(partition.into()).or_default().push(range);
+        partitions.entry(partition).or_default().push(range);
     }
     partitions.values_mut().for_each(|ranges| ranges.sort_by_key(|range| (range.start, range.end)));
     Ok(Extent::Only(partitions))

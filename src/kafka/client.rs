@@ -9,6 +9,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{ClientConfig, ClientContext};
 
+use super::diagnosis;
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::Source;
 
@@ -20,20 +21,42 @@ pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Complaints(Mutex<Option<String>>);
 
 impl Complaints {
-    pub fn last(&self) -> Option<String> {
+    fn last(&self) -> Option<String> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// One that shows a wrong setting outlasts the lost connections that follow from it.
+    fn note(&self, complaint: &str) {
+        let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let rank = |complaint| diagnosis::rank(complaint).unwrap_or(usize::MAX).min(diagnosis::SURE_SIGNS);
+        if last.as_deref().is_none_or(|last| rank(complaint) <= rank(last)) {
+            *last = Some(complaint.to_owned());
+        }
+    }
+
+    pub fn failure(&self, kind: ErrorKind, action: &str, cause: impl std::fmt::Display, remedy: &str) -> Error {
+        let last = self.last();
+        let (cause, remedy) = last
+            .as_deref()
+            .and_then(diagnosis::of)
+            .map_or((cause.to_string(), remedy), |(cause, remedy)| (cause.into(), remedy));
+        let detail = last.map(|complaint| format!(" ({complaint})")).unwrap_or_default();
+        Error::new(kind, format!("cannot {action}: {cause}{detail}"), remedy)
     }
 }
 
 impl ClientContext for Complaints {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
         tracing::debug!(target: "librdkafka", "{facility} {message}");
+        if facility == "FAIL" && diagnosis::rank(message).is_some() {
+            self.note(message);
+        }
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
         tracing::debug!(target: "librdkafka", "{reason}");
         if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
-            *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(reason.to_owned());
+            self.note(reason);
         }
     }
 }
@@ -90,17 +113,39 @@ impl Consumer {
 
     pub fn failure(&self, action: &str, cause: impl std::fmt::Display) -> Error {
         self.serve_events(2_000);
-        let complaint = self.context().last().map(|complaint| format!(" ({complaint})")).unwrap_or_default();
+
         let remedy = "Check `source.brokers`, that the brokers are up and this machine reaches them, then run the same command again.";
-        Error::new(ErrorKind::Kafka, format!("cannot {action}: {cause}{complaint}"), remedy)
+        self.context().failure(ErrorKind::Kafka, action, cause, remedy)
     }
+
+    pub fn group_failure(&self, group: &str, error: &KafkaError) -> Error {
+        match diagnosis::is_denied(code(error)) {
+            true => diagnosis::denied("Describe", &format!("group {group}")),
+            false => self.failure(&format!("read the offsets of group {group}"), error),
+        }
+    }
+
+    pub fn is_misconfigured(&self) -> bool {
+        self.serve_events(200);
+        self.context().last().as_deref().and_then(diagnosis::of).is_some()
+    }
+}
+
+pub fn code(error: &KafkaError) -> Option<RDKafkaErrorCode> {
+    if let KafkaError::AdminOp(code) = error { Some(*code) } else { error.rdkafka_error_code() }
 }
 
 pub fn config(source: &Source, tuning: &[(&str, String)]) -> ClientConfig {
     let mut config = ClientConfig::new();
     config.set("client.id", "kreplay").set("enable.metrics.push", "false").set("reconnect.backoff.max.ms", "1000");
     config.extend(tuning.iter().map(|(name, value)| ((*name).to_owned(), value.clone())));
-    config.extend(source.properties.0.iter().cloned());
+    config.extend(source.properties.settings.iter().cloned());
+    // OpenSSL is built in, and does not know where this system keeps its CAs.
+    for (location, text) in [("ssl.ca.location", "ssl.ca.pem"), ("https.ca.location", "https.ca.pem")] {
+        if config.get(location).or(config.get(text)).is_none() {
+            config.set(location, "probe");
+        }
+    }
     config.set("bootstrap.servers", &source.brokers).set("allow.auto.create.topics", "false");
     config
 }
@@ -114,6 +159,6 @@ pub fn create<C: ClientContext + Default, T: FromClientConfigAndContext<C> + Sen
             KafkaError::ClientConfig(_, _, name, _) => format!("`{name}` is not valid"),
             other => other.to_string(),
         };
-        Error::job(format!("cannot start a Kafka client: {why}"), "Correct `source.properties`.")
+        Error::job(format!("cannot start a Kafka client: {why}"), "Correct `client_config` or `properties`.")
     })
 }

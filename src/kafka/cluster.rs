@@ -1,6 +1,6 @@
 //! Questions to the brokers: partitions, offsets, settings and groups. None of them changes anything.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,8 +9,8 @@ use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::client::{self, Complaints, Consumer, REQUEST_TIMEOUT};
-use super::{Stretch, raw};
+use super::client::{self, Complaints, Consumer, REQUEST_TIMEOUT, code};
+use super::{Stretch, admin, diagnosis};
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::Source;
 use crate::words;
@@ -39,13 +39,13 @@ pub(crate) struct TopicSettings {
 #[derive(Clone)]
 pub(crate) struct Cluster {
     pub id: String,
-    /// The topic's partitions, and those of them that had no leader at the start.
-    pub partitions: Vec<i32>,
-    pub leaderless: Vec<i32>,
+    /// The topics' partitions as empty stretches, and those of them that had no leader at the start.
+    pub partitions: Vec<Stretch>,
+    pub leaderless: Vec<Stretch>,
     /// A broker that was up then.
     leader: Option<i32>,
     pub source: Arc<Source>,
-    consumer: Arc<Consumer>,
+    pub(super) consumer: Arc<Consumer>,
     /// How long a question is asked again while the brokers fail.
     patience: Duration,
 }
@@ -70,48 +70,68 @@ impl Cluster {
     /// The first question must be this one. After any other, librdkafka drops its bootstrap connection, and a request
     /// for metadata then waits a second for the next.
     fn described(&self) -> Result<Self> {
-        let (consumer, topic) = (&self.consumer, &self.source.topic);
-        let unreachable =
-            |why: &dyn std::fmt::Display| consumer.failure(&format!("reach Kafka at {}", self.source.brokers), why);
-        let metadata = self
-            .persist(|| consumer.fetch_metadata(Some(topic), REQUEST_TIMEOUT))
-            .map_err(|_| unreachable(&"no broker answered"))?;
-        let described = metadata.topics().first().ok_or_else(|| self.unknown_topic())?;
-        match described.error().map(RDKafkaErrorCode::from) {
-            None => {}
-            Some(RDKafkaErrorCode::UnknownTopicOrPartition | RDKafkaErrorCode::UnknownTopic) => {
-                return Err(self.unknown_topic());
+        let (consumer, mut cluster) = (&self.consumer, self.clone());
+        let unreachable = |why: &str| consumer.failure(&format!("reach Kafka at {}", self.source.brokers), why);
+        let ask = |topic: &str| {
+            let deadline = Instant::now() + REQUEST_TIMEOUT;
+            loop {
+                match consumer.fetch_metadata(Some(topic), REQUEST_TIMEOUT / 2) {
+                    Ok(metadata) => return Ok(metadata),
+                    Err(_) if Instant::now() < deadline && !consumer.is_misconfigured() => {
+                        std::thread::sleep(Duration::from_millis(200))
+                    }
+                    Err(_) => return Err(unreachable("no broker answered")),
+                }
             }
-            Some(RDKafkaErrorCode::TopicAuthorizationFailed) => {
-                return Err(Error::refused(
-                    format!("this client has no Describe right on topic {topic}"),
-                    "Grant Describe and Read on it.",
-                ));
-            }
-            Some(code) => return Err(consumer.failure(&format!("describe topic {topic}"), code)),
+        };
+        if self.source.topics.is_empty() {
+            ask("__consumer_offsets")?;
         }
-        let mut partitions: Vec<_> = described.partitions().iter().map(|partition| partition.id()).collect();
-        partitions.sort_unstable();
-        Ok(Self {
-            id: consumer
-                .client()
-                .fetch_cluster_id(REQUEST_TIMEOUT)
-                .ok_or_else(|| unreachable(&"the brokers gave no cluster id"))?,
-            leaderless: described
-                .partitions()
-                .iter()
-                .filter(|partition| partition.leader() < 0)
-                .map(|partition| partition.id())
-                .collect(),
-            leader: described.partitions().iter().map(|partition| partition.leader()).find(|leader| *leader >= 0),
-            partitions,
-            ..self.clone()
-        })
+        for topic in &self.source.topics {
+            let metadata = ask(topic)?;
+            let described = metadata.topics().first().ok_or_else(|| self.unknown_topic(topic))?;
+            match described.error().map(RDKafkaErrorCode::from) {
+                None => {}
+                Some(RDKafkaErrorCode::UnknownTopicOrPartition | RDKafkaErrorCode::UnknownTopic) => {
+                    return Err(self.unknown_topic(topic));
+                }
+                Some(RDKafkaErrorCode::TopicAuthorizationFailed) => {
+                    return Err(diagnosis::denied("Describe", &format!("topic {topic}")));
+                }
+                Some(code) => return Err(consumer.failure(&format!("describe topic {topic}"), code)),
+            }
+            let leaders: BTreeMap<_, _> =
+                described.partitions().iter().map(|partition| (partition.id(), partition.leader())).collect();
+            for (partition, leader) in leaders {
+                cluster.partitions.push(Stretch::new(topic, partition, 0..0));
+                cluster.leaderless.extend((leader < 0).then(|| Stretch::new(topic, partition, 0..0)));
+                cluster.leader = cluster.leader.or((leader >= 0).then_some(leader));
+            }
+        }
+        cluster.id = consumer
+            .client()
+            .fetch_cluster_id(REQUEST_TIMEOUT)
+            .ok_or_else(|| unreachable("the brokers gave no cluster id"))?;
+        Ok(cluster)
     }
 
-    /// Every partition, as an empty stretch.
-    pub fn partitions(&self) -> Vec<Stretch> {
-        self.partitions.iter().map(|partition| Stretch::new(&self.source.topic, *partition, 0..0)).collect()
+    pub fn topics(&self) -> String {
+        words::list(&self.source.topics)
+    }
+
+    /// These partitions of a topic, or all of them.
+    pub fn choose(&self, topic: &str, numbers: Option<&[i32]>) -> Result<Vec<Stretch>> {
+        let all = || self.partitions.iter().filter(|partition| partition.topic == topic);
+        let find = |number: &i32| {
+            all().find(|partition| partition.partition == *number).cloned().ok_or_else(|| {
+                let remedy = format!(
+                    "Its partitions are 0 to {}. Correct the job or the flag.",
+                    all().count().saturating_sub(1)
+                );
+                Error::refused(format!("topic {topic} has no partition {number}"), remedy)
+            })
+        };
+        numbers.map_or_else(|| Ok(all().cloned().collect()), |numbers| numbers.iter().map(find).collect())
     }
 
     /// For use once work has begun, when a restarting broker is worth waiting for.
@@ -119,43 +139,54 @@ impl Cluster {
         Self { patience: self.source.stall_timeout, ..self.clone() }
     }
 
-    async fn blocking<T: Send + 'static>(&self, work: impl FnOnce(&Self) -> Result<T> + Send + 'static) -> Result<T> {
+    pub(super) async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let cluster = self.clone();
         tokio::task::spawn_blocking(move || work(&cluster)).await?
     }
 
     /// Leaders and coordinators move at any time, so even an impatient question gets some seconds of attempts.
-    fn persist<T>(&self, mut ask: impl FnMut() -> KafkaResult<T>) -> KafkaResult<T> {
+    pub(super) fn persist<T>(&self, mut ask: impl FnMut() -> KafkaResult<T>) -> KafkaResult<T> {
         let deadline = Instant::now() + self.patience.max(REQUEST_TIMEOUT);
         loop {
             match ask() {
-                Err(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(200)),
+                Err(error) if Instant::now() < deadline && !diagnosis::is_denied(code(&error)) => {
+                    std::thread::sleep(Duration::from_millis(200))
+                }
                 answer => return answer,
             }
         }
     }
 
-    fn unknown_topic(&self) -> Error {
+    fn unknown_topic(&self, topic: &str) -> Error {
         let everything = self.consumer.fetch_metadata(None, REQUEST_TIMEOUT).ok();
-        let guess = words::did_you_mean(
-            &self.source.topic,
-            everything.iter().flat_map(|all| all.topics()).map(|topic| topic.name()),
-        );
-        let cause = format!("topic {} does not exist at {}", self.source.topic, self.source.brokers);
-        Error::new(ErrorKind::Kafka, cause, format!("{guess}Check `source.topic` and `source.brokers`."))
+        let guess =
+            words::did_you_mean(topic, everything.iter().flat_map(|all| all.topics()).map(|topic| topic.name()));
+        let cause = format!("topic {topic} does not exist at {}", self.source.brokers);
+        Error::new(ErrorKind::Kafka, cause, format!("{guess}Check its name, and the brokers."))
     }
 
+    /// The ids of all the topics.
     pub async fn topic_id(&self) -> Result<String> {
         self.blocking(|cluster| {
-            let (consumer, topic) = (&cluster.consumer, &cluster.source.topic);
-            let id = cluster.persist(|| raw::topic_id(consumer, topic, REQUEST_TIMEOUT).ok_or(KafkaError::Canceled));
-            id.map_err(|_| consumer.failure(&format!("describe topic {topic}"), "it is gone, or no broker answered"))
+            let id = |topic: &String| {
+                let facts = cluster.persist(|| admin::describe_topic(cluster.consumer.client(), topic));
+                facts.map(|facts| facts.id).map_err(|_| {
+                    cluster.consumer.failure(&format!("describe topic {topic}"), "it is gone, or no broker answered")
+                })
+            };
+            Ok(cluster.source.topics.iter().map(id).collect::<Result<Vec<_>>>()?.join(","))
         })
         .await
     }
 
     /// An offset for each partition; `None` where no record matches a time.
     pub async fn seek(&self, partitions: &[Stretch], seek: Seek) -> Result<Vec<Option<i64>>> {
+        if partitions.is_empty() {
+            return Ok(Vec::new());
+        }
         let partitions = partitions.to_vec();
         let wanted = match seek {
             Seek::LogStart => Offset::Beginning,
@@ -168,9 +199,9 @@ impl Cluster {
             let consumer = careful.as_ref().unwrap_or(&cluster.consumer);
             let ask =
                 || offsets(&consumer.offsets_for_times(list(&partitions, |_| wanted)?, REQUEST_TIMEOUT)?, &partitions);
-            cluster.persist(ask).map_err(|error| {
-                cluster.consumer.failure(&format!("look up offsets of {}", cluster.source.topic), error)
-            })
+            cluster
+                .persist(ask)
+                .map_err(|error| cluster.consumer.failure(&format!("look up offsets of {}", cluster.topics()), error))
         })
         .await
     }
@@ -179,7 +210,7 @@ impl Cluster {
     pub async fn edges(&self, partitions: &[Stretch], seek: Seek) -> Result<Vec<i64>> {
         let edges = self.seek(partitions, seek).await?.into_iter().collect::<Option<_>>();
         edges.ok_or_else(|| {
-            self.consumer.failure(&format!("look up offsets of {}", self.source.topic), "a partition gave none")
+            self.consumer.failure(&format!("look up offsets of {}", self.topics()), "a partition gave none")
         })
     }
 
@@ -203,7 +234,7 @@ impl Cluster {
                     &partitions,
                 )
             };
-            cluster.persist(ask).map_err(|error| consumer.failure(&format!("read the offsets of group {group}"), error))
+            cluster.persist(ask).map_err(|error| consumer.group_failure(&group, &error))
         })
         .await
     }
@@ -218,28 +249,26 @@ impl Cluster {
         Ok(is_listed.await? || self.committed(group, partitions).await?.iter().any(Option::is_some))
     }
 
-    /// `None` if the brokers will not say.
+    /// The least safe of the topics' settings; `None` if the brokers will not say.
     pub async fn settings(&self) -> Option<TopicSettings> {
         let admin = client::create::<_, AdminClient<Complaints>>(&client::config(&self.source, &[])).ok()?;
         let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT)).broker_id(self.leader);
-        let described = admin
-            .describe_configs(&[ResourceSpecifier::Topic(&self.source.topic)], &options)
-            .await
-            .ok()?
-            .pop()?
-            .ok()?;
-        let settings: HashMap<_, _> =
-            described.entries.into_iter().filter_map(|entry| Some((entry.name, entry.value?))).collect();
-        let policy = settings.get("cleanup.policy")?;
-        let limit = |name: &str| {
-            settings.get(name)?.parse::<i64>().ok().filter(|limit| *limit >= 0 && policy.contains("delete"))
-        };
-        Some(TopicSettings {
-            compacted: policy.contains("compact"),
-            log_append_time: settings.get("message.timestamp.type").is_some_and(|kind| kind == "LogAppendTime"),
-            retention_millis: limit("retention.ms"),
-            limited_by_size: limit("retention.bytes").is_some(),
-        })
+        let topics: Vec<_> = self.source.topics.iter().map(|topic| ResourceSpecifier::Topic(topic)).collect();
+        let mut all =
+            TopicSettings { compacted: false, log_append_time: true, retention_millis: None, limited_by_size: false };
+        for described in admin.describe_configs(&topics, &options).await.ok()? {
+            let settings: HashMap<_, _> =
+                described.ok()?.entries.into_iter().filter_map(|entry| Some((entry.name, entry.value?))).collect();
+            let policy = settings.get("cleanup.policy")?;
+            let limit = |name: &str| {
+                settings.get(name)?.parse::<i64>().ok().filter(|limit| *limit >= 0 && policy.contains("delete"))
+            };
+            all.compacted |= policy.contains("compact");
+            all.log_append_time &= settings.get("message.timestamp.type").is_some_and(|kind| kind == "LogAppendTime");
+            all.retention_millis = all.retention_millis.into_iter().chain(limit("retention.ms")).min();
+            all.limited_by_size |= limit("retention.bytes").is_some();
+        }
+        Some(all)
     }
 }
 

@@ -26,7 +26,7 @@ impl Cluster {
 impl GroupLag {
     /// Over the partitions in which the group has an offset.
     pub async fn read(&self) -> Result<i64> {
-        let partitions = self.cluster.partitions();
+        let partitions = self.cluster.partitions.clone();
         let committed = self.cluster.committed_through(self.member.clone(), &self.group, &partitions).await?;
         let ends = self.cluster.edges(&partitions, Seek::LogEnd).await?;
         let lags = committed.into_iter().zip(ends).filter_map(|(offset, end)| Some((end - offset?).max(0)));

@@ -1,17 +1,22 @@
 //! Everything that talks to the brokers.
 
+#[allow(unsafe_code)]
+mod admin;
 mod client;
 mod cluster;
 mod cursor;
+mod diagnosis;
 mod group;
 mod lag;
 mod publisher;
 #[allow(unsafe_code)]
 mod raw;
 mod reader;
+mod stopped_group;
 
 use std::ops::Range;
 
+pub(crate) use admin::Member;
 pub(crate) use cluster::{Cluster, Seek, TopicSettings};
 pub(crate) use cursor::{LATE_STREAK, Place, Times};
 pub(crate) use group::ReplayGroup;

@@ -104,23 +104,36 @@ impl Publisher {
 
     pub fn failure(&self, action: &str, cause: impl std::fmt::Display) -> Error {
         (0..2_000).for_each(|_| self.producer.poll(Duration::ZERO));
-        let complaint =
-            self.producer.context().complaints.last().map(|complaint| format!(" ({complaint})")).unwrap_or_default();
         let remedy = "Check that those brokers are up, and that this client may write the topic, then run the same command again.";
-        Error::new(ErrorKind::Sink, format!("cannot {action} at {}: {cause}{complaint}", self.brokers), remedy)
+        self.producer.context().complaints.failure(
+            ErrorKind::Sink,
+            &format!("{action} at {}", self.brokers),
+            cause,
+            remedy,
+        )
     }
 
-    /// `None` if there is no such topic. It blocks.
+    /// It blocks.
+    pub fn reach(&self) -> Result<()> {
+        self.cluster_id().map(drop).ok_or_else(|| self.failure("reach Kafka", "no broker answered"))
+    }
+
+    /// `None` if there is no such topic, and an error if this client may not write it. It blocks.
     pub fn partition_count(&self, topic: &str) -> Result<Option<i32>> {
         let failure = |cause: &dyn std::fmt::Display| self.failure(&format!("describe topic {topic}"), cause);
         let metadata =
             self.producer.client().fetch_metadata(Some(topic), REQUEST_TIMEOUT).map_err(|error| failure(&error))?;
+        let may_write =
+            || super::admin::describe_topic(self.producer.client(), topic).map_or(true, |facts| facts.may_write);
         match metadata
             .topics()
             .first()
             .map(|described| (described.error().map(Code::from), described.partitions().len()))
         {
-            Some((None, partitions)) => Ok(Some(partitions as i32)),
+            Some((None, partitions)) if may_write() => Ok(Some(partitions as i32)),
+            Some((None | Some(Code::TopicAuthorizationFailed), _)) => {
+                Err(super::diagnosis::denied("Write", &format!("topic {topic}")))
+            }
             None | Some((Some(Code::UnknownTopicOrPartition | Code::UnknownTopic | Code::InvalidTopic), _)) => Ok(None),
             Some((Some(code), _)) => Err(failure(&code)),
         }

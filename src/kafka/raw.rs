@@ -1,4 +1,4 @@
-//! The librdkafka calls that rdkafka does not wrap, and all of kreplay's `unsafe`.
+//! Reading and writing records through the librdkafka calls that rdkafka does not wrap.
 
 use std::ffi::{CStr, CString, c_void};
 use std::ptr::{self, NonNull};
@@ -155,43 +155,6 @@ unsafe fn bytes<'a>(start: *const c_void, length: usize) -> Option<&'a [u8]> {
 
 fn millis(time: Duration) -> i32 {
     time.as_millis().try_into().unwrap_or(i32::MAX)
-}
-
-/// The id that tells a topic from an earlier one of the same name; all zeros on brokers before 2.8.
-pub fn topic_id(consumer: &Consumer, topic: &str, timeout: Duration) -> Option<String> {
-    // Any broker knows it, so this asks one that has just answered rather than wait for the controller.
-    let broker = consumer.fetch_metadata(Some(topic), timeout).ok()?.orig_broker_id();
-    let (queue, topic) = (Queue::new(consumer)?, CString::new(topic).ok()?);
-    // SAFETY: the request copies the names. What the event holds is checked for null and read before it is destroyed.
-    unsafe {
-        let topics = sys::rd_kafka_TopicCollection_of_topic_names([topic.as_ptr()].as_mut_ptr(), 1);
-        let client = consumer.client().native_ptr();
-        let options =
-            sys::rd_kafka_AdminOptions_new(client, sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS);
-        sys::rd_kafka_AdminOptions_set_broker(options, broker, ptr::null_mut(), 0);
-        sys::rd_kafka_DescribeTopics(client, topics, options, queue.queue.as_ptr());
-        sys::rd_kafka_AdminOptions_destroy(options);
-        sys::rd_kafka_TopicCollection_destroy(topics);
-        let event = NonNull::new(sys::rd_kafka_queue_poll(queue.queue.as_ptr(), millis(timeout)))?.as_ptr();
-        let read = || {
-            let result = sys::rd_kafka_event_DescribeTopics_result(event);
-            let mut count = 0;
-            let descriptions =
-                (!result.is_null()).then(|| sys::rd_kafka_DescribeTopics_result_topics(result, &raw mut count))?;
-            let description = (count == 1).then(|| *descriptions)?;
-            let id = sys::rd_kafka_TopicDescription_error(description)
-                .is_null()
-                .then(|| sys::rd_kafka_TopicDescription_topic_id(description))?;
-            Some(format!(
-                "{:016x}{:016x}",
-                sys::rd_kafka_Uuid_most_significant_bits(id),
-                sys::rd_kafka_Uuid_least_significant_bits(id)
-            ))
-        };
-        let id = read();
-        sys::rd_kafka_event_destroy(event);
-        id
-    }
 }
 
 /// Records on their way out. librdkafka borrows their bytes, so dropping this waits until it is done with them;

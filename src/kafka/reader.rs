@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use rdkafka::Offset;
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::RDKafkaErrorCode as Code;
@@ -13,10 +14,11 @@ use super::client::{Consumer, REQUEST_TIMEOUT};
 use super::cluster::{list, offsets};
 use super::cursor::{Cursor, Place};
 use super::raw::{Message, Queue};
-use super::{Stretch, Times};
+use super::{Stretch, Times, diagnosis};
 use crate::control::Control;
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::Source;
+use crate::limit::BytePace;
 use crate::record::{Cell, Kind, OffsetSet, Position, Record, Row};
 use crate::words;
 
@@ -94,8 +96,9 @@ impl Reading {
             list(wanted(), |stretch| Offset::Offset(stretch.offsets.start)).and_then(|list| consumer.assign(&list));
         assigned.map_err(|error| consumer.failure("start reading", error))?;
 
-        let mut pass = Pass::new(self, &consumer);
-        let most = ((8 << 20) / self.largest_record.max(1)).clamp(1, 2_048);
+        let mut pass = Pass::new(self, &consumer, source, control);
+        let pace = source.bytes_per_second.map(BytePace::new);
+        let most = (pace.as_ref().map_or(8 << 20, BytePace::most_batch) / self.largest_record.max(1)).clamp(1, 2_048);
         let (mut silence, mut last_housekeeping) = (Duration::ZERO, Instant::now());
         while !pass.unfinished.is_empty() {
             control.check()?;
@@ -103,6 +106,15 @@ impl Reading {
             let messages = queue.take(most, POLL_WAIT);
             // Capped, so that the time for which this process was frozen is not held against the brokers.
             let waited = asked.elapsed().min(2 * POLL_WAIT);
+            if let Some(pace) = &pace {
+                let bytes = messages
+                    .iter()
+                    .flat_map(|message| [message.key(), message.value()])
+                    .flatten()
+                    .map(<[u8]>::len)
+                    .sum();
+                wait_for(control, pace.admit(bytes).map(Ok))?;
+            }
             messages.iter().try_for_each(|message| pass.take(message, reader))?;
             if last_housekeeping.elapsed() > HOUSEKEEPING {
                 pass.follow_positions();
@@ -138,10 +150,18 @@ impl Reading {
     }
 }
 
+fn wait_for(control: &Control, work: impl Future<Output = Result<()>>) -> Result<()> {
+    tokio::runtime::Handle::try_current().map_err(Error::internal)?.block_on(control.until_stopped(work))
+}
+
 /// One reading under way.
 struct Pass<'a> {
     reading: &'a Reading,
     consumer: &'a Consumer,
+    source: &'a Source,
+    control: &'a Control,
+    /// The ids of the last key's and value's schemas, which the registry is known to have.
+    last_schemas: [Option<u32>; 2],
     cursors: Vec<Cursor>,
     unfinished: Vec<usize>,
     slots: HashMap<(usize, i32), usize>,
@@ -154,13 +174,16 @@ struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
-    fn new(reading: &'a Reading, consumer: &'a Consumer) -> Self {
+    fn new(reading: &'a Reading, consumer: &'a Consumer, source: &'a Source, control: &'a Control) -> Self {
         let cursors: Vec<_> = reading.stretches.iter().cloned().map(Cursor::new).collect();
         let unfinished = (0..cursors.len()).filter(|&slot| !cursors[slot].is_done()).collect();
         let (slots, headers, coverage) = Default::default();
         Self {
             reading,
             consumer,
+            source,
+            control,
+            last_schemas: [None; 2],
             cursors,
             unfinished,
             slots,
@@ -208,6 +231,15 @@ impl<'a> Pass<'a> {
             Place::Late(millis) => *after = Some(after.map_or(millis, |nearest| nearest.min(millis))),
             Place::Unknown => self.coverage.unplaced.insert(Position { slot, offset }),
             Place::Inside => {
+                let parts = [(&self.source.key, message.key()), (&self.source.value, message.value())];
+                for ((encoding, bytes), last) in parts.into_iter().zip(&mut self.last_schemas) {
+                    if let Some((registry, id)) = encoding.needs(bytes)
+                        && last.replace(id) != Some(id)
+                        && !registry.knows(id)
+                    {
+                        wait_for(self.control, registry.learn(id, self.reading.stall_timeout))?;
+                    }
+                }
                 self.headers.clear();
                 if self.reading.headers {
                     message.each_header(|name, value| {
@@ -236,6 +268,7 @@ impl<'a> Pass<'a> {
             Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::LogTruncation => {
                 return Err(self.lost(rest, &detail));
             }
+            Code::TopicAuthorizationFailed => return Err(diagnosis::denied("Read", &format!("topic {}", rest.topic))),
             // What a restarting broker says; librdkafka tries again from the same offset.
             Code::UnknownTopicOrPartition
             | Code::UnknownPartition
@@ -246,8 +279,7 @@ impl<'a> Pass<'a> {
             }
             // Anything else may have skipped records, as a bad checksum does.
             _ => {
-                let remedy =
-                    "Check the topic's Read right and the partition's health, then run the same command again.";
+                let remedy = "Check the partition's health, then run the same command again.";
                 return Err(Error::new(ErrorKind::Kafka, format!("cannot read {rest}: {code}: {detail}"), remedy));
             }
         }

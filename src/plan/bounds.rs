@@ -22,7 +22,7 @@ pub(super) async fn resolve(job: &Job, cluster: &Cluster, log: &Log, topic_id: S
                 if end > stretch.offsets.end {
                     let cause = format!(
                         "partition {} has no offset {}: its next is {}",
-                        stretch.partition,
+                        log.name(stretch),
                         end - 1,
                         stretch.offsets.end
                     );
@@ -86,9 +86,10 @@ async fn offsets(bound: &Bound, name: &str, cluster: &Cluster, log: &Log) -> Res
         }
         (Bound::Earliest, _) => return Ok(partitions.map(|whole| whole.offsets.start).collect()),
         (Bound::Offset(offset), _) => return Ok(vec![*offset; partitions.len()]),
-        (Bound::Offsets(offsets), _) => {
-            (partitions.map(|whole| offsets.get(&whole.partition).copied()).collect::<Vec<_>>(), "Add it")
-        }
+        (Bound::Offsets(offsets), _) => (
+            partitions.map(|whole| offsets.get(&(whole.topic.clone(), whole.partition)).copied()).collect::<Vec<_>>(),
+            "Add it",
+        ),
         (Bound::Group { name, shift }, _) => {
             let committed = cluster.committed(name, &log.whole).await?.into_iter();
             (committed.map(|offset| Some(offset?.saturating_add(*shift).max(0))).collect(), "Check the group's name")
@@ -100,7 +101,7 @@ async fn offsets(bound: &Bound, name: &str, cluster: &Cluster, log: &Log) -> Res
             let cause = format!(
                 "`{name}` ({}) gives no offset for partition {}",
                 crate::words::clipped(&bound.to_string(), 60),
-                whole.partition
+                log.name(whole)
             );
             Error::refused(cause, format!("{remedy}, or list only the partitions you mean in `source.partitions`."))
         })

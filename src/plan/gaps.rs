@@ -49,7 +49,7 @@ pub(super) fn check(job: &Job, plan: &mut Plan, log: &Log, has_older: &[bool]) -
     let Some(from) = plan.times.from else { return Ok(()) };
     let headless = log.whole.iter().zip(has_older).filter(|(whole, has_older)| whole.offsets.start > 0 && !**has_older);
     let headless: Vec<_> =
-        headless.map(|(whole, _)| format!("{} (now from offset {})", whole.partition, whole.offsets.start)).collect();
+        headless.map(|(whole, _)| format!("{} (now from offset {})", log.name(whole), whole.offsets.start)).collect();
     if headless.is_empty() {
         return Ok(());
     }

@@ -16,7 +16,7 @@ pub(crate) use self::probe::Sample;
 use crate::books::{Books, Purpose};
 use crate::control::Control;
 use crate::error::{Error, Result};
-use crate::job::{Extent, Job, Lateness};
+use crate::job::{Extent, Job, Lateness, Source};
 use crate::kafka::{Cluster, Reading, Seek, Stretch, Times, TopicSettings};
 use crate::words;
 
@@ -54,6 +54,13 @@ struct Log {
     whole: Vec<Stretch>,
     settings: Option<TopicSettings>,
     now: Timestamp,
+    source: Arc<Source>,
+}
+
+impl Log {
+    fn name(&self, stretch: &Stretch) -> String {
+        self.source.partition_name(&stretch.topic, stretch.partition)
+    }
 }
 
 impl Plan {
@@ -76,7 +83,7 @@ impl Plan {
         );
         let whole =
             partitions.iter().zip(starts).zip(ends?).map(|((partition, start), end)| partition.over(start..end));
-        let log = Log { whole: whole.collect(), settings, now };
+        let log = Log { whole: whole.collect(), settings, now, source: cluster.source.clone() };
 
         let mut plan = bounds::resolve(job, cluster, &log, topic_id?).await?;
         let (sample, has_older) = probe::cross_check(&mut plan, &log, cluster, books, control).await?;
@@ -162,7 +169,7 @@ impl Plan {
         Err(Error::refused(
             format!(
                 "topic {} was deleted and made again since this run was planned, so its offsets mean other records",
-                cluster.source.topic
+                cluster.topics()
             ),
             "Start over with --fresh.",
         ))
@@ -171,22 +178,30 @@ impl Plan {
 
 /// The job's partitions, as empty stretches.
 fn partitions(job: &Job, cluster: &Cluster) -> Result<Vec<Stretch>> {
-    let (all, leaderless) = (&cluster.partitions, &cluster.leaderless);
-    let topic = &job.source.topic;
-    let chosen = match (&job.window.extent, &job.source.partitions) {
-        (Extent::Only(ranges), _) => ranges.keys().copied().collect(),
-        (_, Some(listed)) => listed.clone(),
-        (_, None) => all.clone(),
-    };
-    let named = job.window.extent.partitions();
-    if let Some(unknown) = chosen.iter().chain(&named).find(|partition| !all.contains(partition)) {
-        let remedy = format!("Its partitions are 0 to {}. Correct the job or the flag.", all.len().saturating_sub(1));
-        return Err(Error::refused(format!("topic {topic} has no partition {unknown}"), remedy));
+    let named =
+        job.window.extent.partitions().into_iter().map(|(topic, partition)| cluster.choose(&topic, Some(&[partition])));
+    let named = named.collect::<Result<Vec<_>>>()?;
+    let chosen = match job.window.extent {
+        Extent::Only(_) => named,
+        _ => job
+            .source
+            .topics
+            .iter()
+            .map(|topic| cluster.choose(topic, job.source.partitions.as_deref()))
+            .collect::<Result<_>>()?,
     }
-    let unreadable: Vec<_> = chosen.iter().filter(|partition| leaderless.contains(partition)).collect();
-    if !unreadable.is_empty() {
-        let remedy = "Bring its broker back; or list the others in `source.partitions`, and replay this one later.";
-        return Err(Error::refused(format!("partition {} of {topic} has no leader", words::list(unreadable)), remedy));
+    .concat();
+    if let Some(first) = chosen.iter().find(|partition| cluster.leaderless.contains(partition)) {
+        let unreadable = chosen.iter().filter(|other| other.topic == first.topic && cluster.leaderless.contains(other));
+        let cause = format!(
+            "partition {} of {} has no leader",
+            words::list(unreadable.map(|other| other.partition)),
+            first.topic
+        );
+        return Err(Error::refused(
+            cause,
+            "Bring its broker back; or list the others in `source.partitions`, and replay this one later.",
+        ));
     }
-    Ok(chosen.into_iter().map(|partition| Stretch::new(topic, partition, 0..0)).collect())
+    Ok(chosen)
 }

@@ -12,12 +12,15 @@ const MARGIN: Duration = Duration::from_secs(3_600);
 /// Also adds to the plan's caveats what will still hold at the verdict.
 pub(super) fn gather(job: &Job, plan: &mut Plan, log: &Log, stable_ends: &[i64]) -> Vec<String> {
     let mut notes = Vec::new();
+    if let overridden @ [_, ..] = &job.source.properties.overridden[..] {
+        notes.push(format!("`client_config` sets {}, which kreplay overrides: it reads committed records from the job's brokers, under its own group.", words::list(overridden)));
+    }
     let open = plan
         .stretches
         .iter()
         .zip(stable_ends)
         .filter(|(stretch, stable)| stretch.len() > 0 && **stable < stretch.offsets.end);
-    let open: Vec<_> = open.map(|(stretch, stable)| format!("{} (from offset {stable})", stretch.partition)).collect();
+    let open: Vec<_> = open.map(|(stretch, stable)| format!("{} (from offset {stable})", log.name(stretch))).collect();
     if !open.is_empty() {
         let wait = words::duration(job.source.stall_timeout);
         notes.push(format!(

@@ -31,6 +31,11 @@ pub(crate) struct Sample {
     /// For each field of the layout, whether some record of the window had it.
     has_field: Vec<bool>,
     example: Option<(String, String)>,
+    /// The filter gave an answer for some record.
+    has_judged: bool,
+    /// The records of the window for which it gave none, and why not.
+    unjudged: usize,
+    filter_fault: Option<String>,
 }
 
 /// What one partition showed.
@@ -71,10 +76,17 @@ impl Reader for Probe {
             }
             _ => {}
         }
-        if layout.filters_out(&record) {
-            return Ok(());
-        }
-        let decoded = layout.decoder.decode(record, &mut self.scratch);
+        let decoded = match layout.admit(record, &mut self.scratch) {
+            Ok(decoded) => decoded,
+            Err(_) if record.check_size().is_err() => return Ok(()),
+            Err(problem) => {
+                sample.unjudged += usize::from(place == Place::Inside);
+                sample.filter_fault.get_or_insert_with(|| format!("for {}, {problem}", record.id()));
+                return Ok(());
+            }
+        };
+        sample.has_judged |= record.value.is_some();
+        let Some(decoded) = decoded else { return Ok(()) };
         let selected = layout.select(&decoded, &mut self.buffer);
         if is_before || is_older {
             selected
@@ -97,7 +109,7 @@ impl Reader for Probe {
     }
 
     fn between(&mut self, _: bool, _: impl Iterator<Item = i64>) -> Result<ControlFlow<()>> {
-        let is_done = self.sample.in_window >= MOST_SAMPLED
+        let is_done = self.sample.in_window + self.sample.unjudged >= MOST_SAMPLED
             || self.sample.unmatched(&self.books).is_none() && self.sample.in_window > 0;
         Ok(if self.stops_when_all_fit && is_done { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
     }
@@ -163,8 +175,11 @@ pub(super) async fn cross_check(
     probe = probe.read(heads, cluster, control).await?;
     let has_older = probe.seen.iter().map(|seen| seen.has_older).collect();
 
-    if probe.sample.in_window > 0 && probe.sample.unmatched(books).is_some() {
-        (probe.stops_when_all_fit, probe.sample.in_window) = (true, 0);
+    // With a filter, the first records that count may lie anywhere.
+    if probe.sample.in_window > 0 && probe.sample.unmatched(books).is_some()
+        || probe.sample.in_window == 0 && books.layout.filter.is_some()
+    {
+        (probe.stops_when_all_fit, probe.sample.in_window, probe.sample.unjudged) = (true, 0, 0);
         let readable = |(stretch, whole): (&Stretch, &Stretch)| {
             stretch.over(stretch.offsets.start.max(whole.offsets.start)..stretch.offsets.end)
         };
@@ -182,6 +197,16 @@ impl Sample {
 
     /// A misspelt path would fail every record, or quietly fill its column with NULL.
     pub fn check_paths(&self, books: &Books) -> Result<()> {
+        if let Some(fault) = self.filter_fault.as_ref().filter(|_| self.unjudged > 0 && !self.has_judged) {
+            let cause = format!(
+                "`source.filter` fits none of {}; {fault}",
+                words::count(self.unjudged as u64, "sampled record")
+            );
+            return Err(Error::refused(
+                cause,
+                "Correct the filter or `source.format`; `kreplay peek` shows the records.",
+            ));
+        }
         let Some((field, is_key)) = self.unmatched(books).filter(|_| self.in_window > 0) else { return Ok(()) };
         let example = self.example.as_ref().map(|(id, problem)| format!("; for {id}, {problem}")).unwrap_or_default();
         let sampled = words::count(self.in_window as u64, "sampled record");

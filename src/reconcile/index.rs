@@ -88,10 +88,9 @@ impl Reader for Indexer {
             let known = contents.times.take().unwrap_or(millis..millis);
             contents.times = Some(known.start.min(millis)..known.end.max(millis.saturating_add(1)));
         }
-        if layout.filters_out(&record) {
-            contents.filtered += 1;
-        } else if layout.is_keyed() {
-            let decoded = record.check_size().map(|()| layout.decoder.decode(record, &mut self.scratch));
+        let admitted = layout.admit(record, &mut self.scratch).transpose();
+        contents.filtered += u64::from(admitted.is_none());
+        if let Some(decoded) = admitted.filter(|_| layout.is_keyed()) {
             match decoded.and_then(|decoded| Entry::write(layout, slot, &decoded, &mut self.entry, &mut self.spare)) {
                 Ok(()) => self.sorter.push(&self.entry).map_err(spill_failure)?,
                 Err(problem) => {

@@ -41,6 +41,11 @@ impl Paths {
         })
     }
 
+    /// Whether some path starts with this field.
+    pub fn starts_with(&self, name: &str) -> bool {
+        self.children[0].iter().any(|(step, _)| matches!(step, Step::Field(field) if field == name))
+    }
+
     /// Checks the whole document, and notes where each path leads.
     pub fn find(&self, document: &str, spans: &mut Spans) -> serde_json::Result<()> {
         spans.clear();

@@ -1,10 +1,12 @@
 //! Records, and the values that selectors take from them.
 
 mod batch;
+mod cel_values;
 mod cell;
 mod column;
 mod decode;
 pub(crate) mod envelope;
+mod expression;
 mod json;
 pub(crate) mod number;
 mod offsets;
@@ -15,7 +17,8 @@ pub use batch::{Batch, Item};
 pub(crate) use batch::{Chunk, Fate, Selected};
 pub(crate) use cell::{Cell, Kind, Row, Rows};
 pub(crate) use column::{ColumnType, Form, SQLITE_DIGITS};
-pub(crate) use decode::{Decoded, Decoder, Format, Scratch};
+pub(crate) use decode::{Compiled, Decoded, Decoder, Scratch};
+pub(crate) use expression::Purpose;
 pub(crate) use offsets::{OffsetSet, Position};
 pub(crate) use projection::{Field, Problem, Projection, Role};
 pub(crate) use selector::{Mapping, Selector};

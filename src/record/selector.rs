@@ -1,9 +1,11 @@
-//! Selectors: the paths and constants by which a job names a record's parts.
+//! Selectors: the paths, constants and expressions by which a job names a record's parts.
 
 use std::fmt;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+use super::expression::{Expression, Purpose};
 use super::{Cell, Kind, number};
 use crate::error::{Error, Result};
 use crate::words;
@@ -13,7 +15,7 @@ pub(crate) type Mapping = IndexMap<String, Selector>;
 
 /// Bounds the recursion that follows a path.
 const MOST_STEPS: usize = 64;
-const ROOTS: [&str; 7] = ["value", "key", "headers", "topic", "partition", "offset", "timestamp"];
+pub(super) const ROOTS: [&str; 7] = ["value", "key", "headers", "topic", "partition", "offset", "timestamp"];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Step {
@@ -21,7 +23,7 @@ pub(crate) enum Step {
     Index(usize),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Target {
     Value(Vec<Step>),
     Key(Vec<Step>),
@@ -31,6 +33,7 @@ pub(crate) enum Target {
     Offset,
     Timestamp,
     Constant(Kind, String),
+    Computed(Arc<Expression>),
 }
 
 #[derive(Debug, Clone)]
@@ -57,11 +60,38 @@ impl Selector {
     pub fn parse(written: &str) -> Result<Self> {
         let text = written.trim();
         let mut optional = false;
-        let target = match constant(text) {
-            Some(constant) => constant,
-            None => path(text, &mut optional)?,
+        let target = match (constant(text), path(text, &mut optional)) {
+            (Some(constant), _) => constant,
+            (_, Some((root, steps))) => Self::from_path(root, steps, text)?.target,
+            _ => return Self::condition(text, Purpose::Selector),
         };
         Ok(Self { target, optional, written: text.to_owned() })
+    }
+
+    /// CEL, whatever it looks like.
+    pub fn condition(text: &str, purpose: Purpose) -> Result<Self> {
+        let target = Target::Computed(Arc::new(Expression::parse(text.trim(), purpose)?));
+        Ok(Self { target, optional: false, written: text.trim().to_owned() })
+    }
+
+    pub(super) fn from_path(root: &str, steps: Vec<Step>, written: &str) -> Result<Self> {
+        let refuse =
+            |why: &str, remedy: String| Err(Error::job(format!("`{}` {why}", words::clipped(written, 80)), remedy));
+        let target = match (root, steps.as_slice()) {
+            _ if steps.len() > MOST_STEPS => {
+                return refuse("is too deep", format!("A path has at most {MOST_STEPS} steps."));
+            }
+            ("value", _) => Target::Value(steps),
+            ("key", _) => Target::Key(steps),
+            ("headers", [Step::Field(name)]) => Target::Header(name.clone()),
+            ("headers", _) => return refuse("must name one header", "Write headers.name or headers[\"x-id\"].".into()),
+            ("topic", []) => Target::Topic,
+            ("partition", []) => Target::Partition,
+            ("offset", []) => Target::Offset,
+            ("timestamp", []) => Target::Timestamp,
+            _ => return refuse("reaches into something that has no fields", "Remove what follows its name.".into()),
+        };
+        Ok(Self { target, optional: false, written: written.to_owned() })
     }
 
     pub fn constant(kind: Kind, text: &str) -> Self {
@@ -75,16 +105,24 @@ impl Selector {
         }
     }
 
+    /// Whether it, or a path in its expression, fits.
+    fn reads(&self, fits: fn(&Target) -> bool) -> bool {
+        match &self.target {
+            Target::Computed(expression) => expression.inputs.iter().any(|input| fits(&input.path.target)),
+            target => fits(target),
+        }
+    }
+
     pub fn reads_value(&self) -> bool {
-        matches!(self.target, Target::Value(_))
+        self.reads(|target| matches!(target, Target::Value(_)))
     }
 
     pub fn needs_value_fields(&self) -> bool {
-        matches!(&self.target, Target::Value(steps) if !steps.is_empty())
+        self.reads(|target| matches!(target, Target::Value(steps) if !steps.is_empty()))
     }
 
     pub fn needs_key_fields(&self) -> bool {
-        matches!(&self.target, Target::Key(steps) if !steps.is_empty())
+        self.reads(|target| matches!(target, Target::Key(steps) if !steps.is_empty()))
     }
 }
 
@@ -133,40 +171,15 @@ fn step<'a>(text: &'a str, optional: &mut bool) -> Option<(Step, &'a str)> {
     }
 }
 
-fn path(text: &str, optional: &mut bool) -> Result<Target> {
-    let refuse = |why: &str, remedy: String| Error::job(format!("`{}` {why}", words::clipped(text, 80)), remedy);
-    let (root, mut rest) = name(text);
-    if !ROOTS.contains(&root) && !rest.starts_with('(') {
-        let remedy = format!(
-            "{}A path starts with one of {}, as in \"value.trade_no\". A constant takes inner quotes, as in \"'DONE'\".",
-            words::did_you_mean(root, ROOTS),
-            ROOTS.join(", ")
-        );
-        return Err(refuse("is neither a path nor a constant", remedy));
-    }
-    let mut steps = Vec::new();
+/// The root and the steps, if the text is nothing but a path.
+fn path<'a>(text: &'a str, optional: &mut bool) -> Option<(&'a str, Vec<Step>)> {
+    let ((root, mut rest), mut steps) = (name(text), Vec::new());
     while !rest.is_empty() {
-        let Some((step, after)) = step(rest, optional) else {
-            let remedy = "Write a path such as value.a.b[0] or headers[\"x-id\"], or a constant such as \"'DONE'\".";
-            return Err(refuse("is not a path, and computed selectors are not built yet", remedy.into()));
-        };
-        if steps.len() == MOST_STEPS {
-            return Err(refuse("is too deep", format!("A path has at most {MOST_STEPS} steps.")));
-        }
+        let (step, after) = step(rest, optional)?;
         steps.push(step);
         rest = after;
     }
-    match (root, steps.as_slice()) {
-        ("value", _) => Ok(Target::Value(steps)),
-        ("key", _) => Ok(Target::Key(steps)),
-        ("headers", [Step::Field(name)]) => Ok(Target::Header(name.clone())),
-        ("headers", _) => Err(refuse("must name one header", "Write headers.name or headers[\"x-id\"].".into())),
-        ("topic", []) => Ok(Target::Topic),
-        ("partition", []) => Ok(Target::Partition),
-        ("offset", []) => Ok(Target::Offset),
-        ("timestamp", []) => Ok(Target::Timestamp),
-        _ => Err(refuse("reaches into something that has no fields", format!("Write just \"{root}\"."))),
-    }
+    ROOTS.contains(&root).then_some((root, steps))
 }
 
 #[cfg(test)]
@@ -185,8 +198,7 @@ mod tests {
         assert_eq!(target("value.a.?b[0]"), Some(Target::Value(vec![field("a"), field("b"), Step::Index(0)])));
         assert_eq!(target("headers[\"x-id\"]"), Some(Target::Header("x-id".into())));
         assert_eq!(target("'it\\'s'"), Some(Target::Constant(Kind::Text, "it's".into())));
-        for wrong in ["", "DONE", "value.", "value.a + 1", "value.x-id", "headers", "offset.a", "'a' + 'b'", "f(value)"]
-        {
+        for wrong in ["", "DONE", "value.", "value.x-id", "headers", "offset.a", "f(value)"] {
             assert_eq!(target(wrong), None, "{wrong}");
         }
     }

@@ -141,31 +141,25 @@ impl Reader for Feeder {
         if self.wanted.only.as_ref().is_some_and(|only| !only.contains(at)) || self.wanted.settled.contains(at) {
             return Ok(());
         }
-        if layout.filters_out(&record) {
-            load.filtered.insert(at);
-        } else if let Err(problem) = record.check_size() {
-            let bare = Record {
-                value: None,
-                key: record.key.filter(|key| key.len() < MOST_CHUNK_BYTES),
-                headers: Row::default(),
-                ..record
-            };
-            load.chunk.push(
-                slot,
-                &bare,
-                layout.is_keyed().then(Selected::default),
-                Fate::Fail(problem.to_string().into()),
-            );
-        } else if layout.is_keyed() {
-            load.has_doubtful |= self.wanted.doubtful.contains(at);
-            match layout.select(&layout.decoder.decode(record, &mut self.scratch), &mut self.buffer) {
-                Ok(selected) => load.chunk.push(slot, &record, Some(selected), Fate::Deliver),
-                Err(problem) => {
-                    load.chunk.push(slot, &record, Some(Selected::default()), Fate::Fail(problem.to_string().into()))
-                }
+        let selected = layout.admit(record, &mut self.scratch).transpose().map(|decoded| {
+            decoded.and_then(|decoded| layout.is_keyed().then(|| layout.select(&decoded, &mut self.buffer)).transpose())
+        });
+        load.has_doubtful |= self.wanted.doubtful.contains(at);
+        match selected {
+            None => load.filtered.insert(at),
+            Some(Ok(selected)) => load.chunk.push(slot, &record, selected, Fate::Deliver),
+            Some(Err(problem)) => {
+                let key = record.key.filter(|key| key.len() < MOST_CHUNK_BYTES);
+                let kept = record
+                    .check_size()
+                    .map_or(Record { value: None, key, headers: Row::default(), ..record }, |()| record);
+                load.chunk.push(
+                    slot,
+                    &kept,
+                    layout.is_keyed().then(Selected::default),
+                    Fate::Fail(problem.to_string().into()),
+                );
             }
-        } else {
-            load.chunk.push(slot, &record, None, Fate::Deliver);
         }
         if load.chunk.len() >= self.chunk_records || load.chunk.size() >= self.most_bytes {
             self.flush()

@@ -133,7 +133,10 @@ impl Report {
                 span: start..start + millis,
                 height: span.applied as f64 * 1_000.0 / millis.max(500.0),
             });
-            chart.bands.extend((span.paused_millis > 0).then_some(start..start + span.paused_millis as f64));
+            // A pause that goes on into the next span lies at this one's end.
+            let goes_on = spans.get(index + 1).is_some_and(|next| next.paused_millis > 0);
+            let pause = if goes_on { start + millis - span.paused_millis as f64 } else { start };
+            chart.bands.extend((span.paused_millis > 0).then_some(pause..pause + span.paused_millis as f64));
             chart.ticks.extend((index % spans.len().div_ceil(6) == 0).then(|| (start, self.local(span.start, "%T"))));
             chart.length += millis;
         }

@@ -33,6 +33,7 @@ pub(crate) struct Evidence {
     pub unsettled: u64,
     pub incomplete: bool,
     pub stopped: bool,
+    /// Less those filtered out.
     pub in_window: u64,
     /// A table that kreplay did not merely claim in was consulted.
     pub has_witness: bool,

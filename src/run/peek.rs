@@ -115,12 +115,15 @@ fn named(
 impl Peeked {
     pub(super) fn of(layout: &Layout, decoded: &Decoded<'_>) -> Result<Self> {
         let (record, mut problem) = (decoded.record, None);
-        let filtered = layout.filters_out(&record);
+        let filtered = layout.filters_out(decoded).unwrap_or_else(|fault| {
+            problem = Some(fault.to_string());
+            false
+        });
         Ok(Self {
             id: record.id(),
             time: record.timestamp.and_then(|millis| Timestamp::from_millisecond(millis).ok()),
             record: RawValue::from_string(record.envelope()).map_err(crate::Error::internal)?,
-            value: crate::record::Cell::or_null(Kind::Bytes, record.value).to_string(),
+            value: crate::record::Cell::or_null(Kind::Bytes, decoded.rewritten_value().or(record.value)).to_string(),
             key: named(layout.claimed_by(), decoded, &mut problem),
             sink: named(&layout.effect, decoded, &mut problem),
             problem: problem.filter(|_| !filtered),

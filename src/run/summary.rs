@@ -215,7 +215,7 @@ impl<'a> Draft<'a> {
     }
 
     pub fn conclude(mut self) -> Report {
-        self.evidence.in_window = self.report.records.map_or(0, |records| records.in_window);
+        self.evidence.in_window = self.report.records.map_or(0, |records| records.in_window - records.filtered);
         let (verdict, emptiness) = (Verdict::of(self.evidence), self.emptiness());
         let report = &mut self.report;
         (report.verdict, report.exit_code) = (Some(verdict), verdict.exit_code(self.at.job.window.allow_empty));

@@ -36,14 +36,11 @@ impl KafkaSink {
             publisher: Publisher::new(&spec.cluster)?,
             batch: job.limit.batch.unwrap_or(50_000),
             source_cluster: source.id.clone(),
-            last_source_partition: job
-                .source
-                .partitions
-                .as_ref()
-                .unwrap_or(&source.partitions)
-                .last()
-                .copied()
-                .unwrap_or(0),
+            last_source_partition: match &job.source.partitions {
+                Some(listed) => listed.last().copied(),
+                None => source.partitions.iter().map(|stretch| stretch.partition).max(),
+            }
+            .unwrap_or(0),
             topics: Mutex::default(),
             strays: AtomicUsize::new(0),
         })))
@@ -54,7 +51,8 @@ impl Shared {
     fn describe(&self, topic: &str) -> Result<Result<i32, String>> {
         let partitions = if is_topic_name(topic) { self.publisher.partition_count(topic)? } else { None };
         let is_source = || {
-            topic == self.spec.cluster.topic && self.publisher.cluster_id().is_none_or(|id| id == self.source_cluster)
+            self.spec.cluster.topics.iter().any(|source| source == topic)
+                && self.publisher.cluster_id().is_none_or(|id| id == self.source_cluster)
         };
         Ok(match partitions {
             None => {
@@ -155,7 +153,7 @@ impl Sink for KafkaSink {
         let shared = self.0.clone();
         let check = move || {
             let Target::Topic(topic) = &shared.spec.target else {
-                return shared.publisher.partition_count(&shared.spec.cluster.topic).map(drop);
+                return shared.publisher.reach();
             };
             let partitions = shared.describe(topic)?.map_err(|reason| Error::refused(reason, REMEDY))?;
             let too_few = shared.too_few_partitions(topic, partitions, shared.last_source_partition);

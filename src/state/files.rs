@@ -2,7 +2,7 @@
 
 use std::fs::{DirBuilder, File};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use etcetera::BaseStrategy;
 
@@ -20,6 +20,12 @@ pub fn default_url() -> Result<DatabaseUrl> {
     };
     let home = etcetera::choose_base_strategy().map_err(no_home)?;
     DatabaseUrl::sqlite(&home.state_dir().unwrap_or_else(|| home.data_dir()).join("kreplay/state.db"))
+}
+
+/// The folder of the state database if that is a file, and else of the default one.
+pub fn local_folder(url: Option<&DatabaseUrl>) -> Result<PathBuf> {
+    let url = url.filter(|url| url.file().is_some()).cloned().map_or_else(default_url, Ok)?;
+    Ok(url.file().and_then(Path::parent).unwrap_or(Path::new("")).to_owned())
 }
 
 /// Creates the file if it is one, and holds a lock for migrating it: sqlx takes none on SQLite.

@@ -7,6 +7,7 @@ mod runs;
 
 use sqlx::migrate::{MigrateError, Migrator};
 
+pub(crate) use self::files::local_folder;
 pub(crate) use self::journal::{Journal, News, SetAside, Settled};
 pub use self::lease::Steer;
 pub(crate) use self::lease::{Lease, LeaseRow, Orders};

@@ -19,7 +19,7 @@ fn a_bad_job_is_refused_at_its_line() {
             "properties = { \"auto.offset.reset\" = \"earliest\" }\ntopic = \"t\"",
             "cannot set `auto.offset.reset`",
         ),
-        ("topic = \"pay-notify\"", "filter = \"true\"\ntopic = \"t\"", "not built yet"),
+        ("topic = \"pay-notify\"", "filter = \"valeu.a == 1\"\ntopic = \"t\"", "`valeu` is not known"),
         ("key = { trade_no = \"value.trade_no\" }", "key = { trade_no = \"valeu.trade_no\" }", "Did you mean `value`?"),
         ("url = \"postgres", "url = \"oracle", "unknown kind"),
         ("sum = [\"amount\"]", "sum = [\"amont\"]", "Did you mean `amount`?"),

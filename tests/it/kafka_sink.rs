@@ -16,7 +16,7 @@ fn copy(source: Topic, sink: &str) -> Case {
 fn produce_with_java(topic: &Topic, lines: &[u8]) {
     let mut java = Command::new("java");
     java.args(["-cp", &format!("{}/*", service("KREPLAY_TEST_KAFKA_JARS")), "org.apache.kafka.tools.ConsoleProducer"]);
-    java.args(["--bootstrap-server", &brokers(), "--topic", &topic.name, "--reader-property", "parse.key=true"]);
+    java.args(["--bootstrap-server", &brokers(), "--topic", &topic.name, "--property", "parse.key=true"]);
     let mut java = java.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     java.stdin.take().unwrap().write_all(lines).unwrap();
     assert!(java.wait().unwrap().success());

@@ -179,11 +179,7 @@ fn a_records_text_stays_text(engine: Engine) {
         "$1 $$",
     ];
     case.topic.write(keys.map(|key| trade(&serde_json::to_string(key).unwrap(), "1")));
-    let audit = case
-        .kreplay(&["reconcile", "job.toml", "--report-dir", "report"])
-        .exits(3)
-        
-        ;
+    let audit = case.kreplay(&["reconcile", "job.toml", "--report-dir", "report"]).exits(3);
     assert!(!audit.stdout.contains('\u{1b}') && case.read("report/findings.csv").contains("\n'=1+1,"));
     for _table_and_then_statements in 0..2 {
         case.run().verified();

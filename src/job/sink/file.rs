@@ -29,7 +29,7 @@ struct Keys {
 
 impl FileFormat {
     pub(super) fn check(text: Option<&Text>, default: Self) -> Check<Self> {
-        text.map_or(Ok(default), |text| choice(text, &[("envelope", Self::Envelope), ("value", Self::Value)], &[]))
+        text.map_or(Ok(default), |text| choice(text, &[("envelope", Self::Envelope), ("value", Self::Value)]))
     }
 }
 

@@ -12,8 +12,9 @@ use toml::{Spanned, Value};
 use super::{FileFormat, Section};
 use crate::job::file::{Text, Whole, scalar};
 use crate::job::load::{Check, Fault, choice};
-use crate::job::{timeout, within};
-use crate::record::Format;
+use crate::job::{timeout, web_url, within};
+use crate::payload::Format;
+use crate::record::{Purpose, Selector};
 use crate::web::WebUrl;
 
 #[derive(Debug, Clone)]
@@ -26,6 +27,8 @@ pub(crate) struct HttpSpec {
     pub accept: Statuses,
     pub already_applied: Statuses,
     pub declined: Statuses,
+    /// What an accepted response must also show.
+    pub success: Option<Selector>,
     /// Above one, every body is a JSON array.
     pub batch: usize,
     pub idempotent: bool,
@@ -38,6 +41,8 @@ pub(crate) struct Statuses(Vec<RangeInclusive<u16>>);
 #[serde(deny_unknown_fields)]
 struct Keys {
     url: Text,
+    ca: Option<Text>,
+    success: Option<Text>,
     method: Option<Text>,
     headers: Option<IndexMap<String, Text>>,
     body: Option<Text>,
@@ -73,25 +78,28 @@ impl Statuses {
 
 impl HttpSpec {
     pub(super) fn check(section: &Section<'_>) -> Check<Self> {
-        section.refuse_not_built("success")?;
         let keys: Keys = section.parse()?;
-        let url = WebUrl::parse(keys.url.get_ref()).map_err(Fault::at(&keys.url))?;
+        let url = web_url(&keys.url, keys.ca.as_ref(), section.base)?;
+        let success = keys
+            .success
+            .as_ref()
+            .map(|text| Selector::condition(text.get_ref(), Purpose::Response).map_err(Fault::at(text)));
         let methods =
             [("POST", &Method::POST), ("PUT", &Method::PUT), ("PATCH", &Method::PATCH), ("DELETE", &Method::DELETE)];
-        let method = keys
-            .method
-            .map(|text| choice(&Text::new(text.span(), text.get_ref().to_uppercase()), &methods, &[]).cloned());
+        let method =
+            keys.method.map(|text| choice(&Text::new(text.span(), text.get_ref().to_uppercase()), &methods).cloned());
         let sends_envelope = FileFormat::check(keys.body.as_ref(), FileFormat::Value)? == FileFormat::Envelope;
         let batch = within(keys.batch.as_ref(), 1, 100_000)?.unwrap_or(1) as usize;
-        let content_type = match section.source.format {
-            Format::Text | Format::Bytes if !sends_envelope && batch > 1 => {
+        let content_type = match section.source.value.format {
+            Format::Json => "application/json",
+            _ if sends_envelope => "application/json",
+            _ if batch > 1 => {
                 return Err(
                     section.fault("a batch is a JSON array, and the values are not JSON", "Set body = \"envelope\".")
                 );
             }
-            Format::Text if !sends_envelope => "text/plain; charset=utf-8",
-            Format::Bytes if !sends_envelope => "application/octet-stream",
-            _ => "application/json",
+            Format::Text => "text/plain; charset=utf-8",
+            _ => "application/octet-stream",
         };
         let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(content_type))]);
         for (name, value) in keys.headers.iter().flatten() {
@@ -115,6 +123,7 @@ impl HttpSpec {
             already_applied: Statuses::check(keys.already_applied.as_ref(), &[])?,
             declined: Statuses::check(keys.declined.as_ref(), &[])?,
             idempotent: keys.idempotent,
+            success: success.transpose()?,
             url,
             headers,
             sends_envelope,

@@ -9,7 +9,8 @@ use super::Section;
 use crate::job::Source;
 use crate::job::file::{Names, Text};
 use crate::job::load::{Check, Fault, choice};
-use crate::job::source::{Properties, brokers, topic_name};
+use crate::job::properties::Properties;
+use crate::job::source::{brokers, topic_name};
 use crate::record::Mapping;
 
 #[derive(Debug, Clone)]
@@ -36,6 +37,7 @@ struct Keys {
     topic_from: Option<Spanned<Value>>,
     brokers: Option<Spanned<Names>>,
     properties: Option<IndexMap<String, Spanned<Value>>>,
+    client_config: Option<Text>,
     partitioning: Option<Text>,
     #[serde(default)]
     keep_timestamp: bool,
@@ -45,7 +47,6 @@ struct Keys {
 
 impl KafkaSpec {
     pub(super) fn check(section: &Section<'_>, values: &mut Mapping) -> Check<Self> {
-        section.refuse_not_built("client_config")?;
         let keys: Keys = section.parse()?;
         let target = match (&keys.topic, &keys.topic_from) {
             (Some(topic), None) => Target::Topic(topic_name(topic)?),
@@ -61,11 +62,11 @@ impl KafkaSpec {
             // The source's credentials are not for another cluster.
             (cluster.brokers, cluster.properties) = (own, Properties::default());
         }
-        cluster.properties.extend(keys.properties.as_ref())?;
+        cluster.properties.extend(keys.client_config.as_ref(), keys.properties.as_ref(), section.base)?;
         Ok(Self {
             same_partition: keys
                 .partitioning
-                .map_or(Ok(false), |text| choice(&text, &[("key", false), ("same", true)], &[]))?,
+                .map_or(Ok(false), |text| choice(&text, &[("key", false), ("same", true)]))?,
             keep_timestamp: keys.keep_timestamp,
             allow_source_topic: keys.allow_source_topic,
             cluster,

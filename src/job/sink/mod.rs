@@ -73,11 +73,6 @@ impl Section<'_> {
     fn fault(&self, cause: &str, remedy: &str) -> Fault {
         Fault::new(&self.keys, cause, remedy)
     }
-
-    fn refuse_not_built(&self, name: &str) -> Check<()> {
-        let key = self.keys.get_ref().keys().find(|key| key.get_ref() == name);
-        key.map_or(Ok(()), |key| Err(Fault::not_built(key, &format!("sink.{name}"))))
-    }
 }
 
 impl Sink {
@@ -109,7 +104,7 @@ impl Sink {
                 format!("Set one of {}.", words::list(types.iter().map(|(name, _)| name))),
             )
         };
-        let name = choice(&kind.ok_or_else(no_type)?, &types, &[])?;
+        let name = choice(&kind.ok_or_else(no_type)?, &types)?;
 
         let (section, mut values) =
             (Section { keys: Spanned::new(table.span(), keys), source, base, url }, Mapping::new());
@@ -127,7 +122,7 @@ impl Sink {
             return Err(Fault::new(order, "`order` does not apply to this sink", remedy));
         }
         let orders = [("key", Order::Key), ("partition", Order::Partition), ("none", Order::None)];
-        Ok(Self { kind, values, order: order.map(|text| choice(&text, &orders, &[])).transpose()? })
+        Ok(Self { kind, values, order: order.map(|text| choice(&text, &orders)).transpose()? })
     }
 
     pub fn is_sql(&self) -> bool {

@@ -1,6 +1,7 @@
 //! A request for each record, or for each batch.
 
 mod status;
+mod success;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -12,10 +13,10 @@ use reqwest::{Client, Response};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{Answer, Outcome, Preferences, Sink};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::job::HttpSpec;
 use crate::record::{Batch, envelope};
-use crate::web::cause;
+use crate::web::{cause, is_untrusted};
 use crate::words;
 
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
@@ -27,6 +28,7 @@ const MOST_BODY_BYTES: usize = 64 << 10;
 pub struct HttpSink {
     spec: HttpSpec,
     client: Client,
+    success: Option<success::Success>,
     /// The service has settled some record, so the URL and method are right.
     has_worked: AtomicBool,
 }
@@ -34,7 +36,12 @@ pub struct HttpSink {
 impl HttpSink {
     pub fn new(spec: &HttpSpec) -> Result<Self> {
         let client = spec.url.client(spec.timeout, |client| client.default_headers(spec.headers.clone()))?;
-        Ok(Self { spec: spec.clone(), client, has_worked: AtomicBool::new(false) })
+        Ok(Self {
+            spec: spec.clone(),
+            client,
+            success: spec.success.as_ref().map(success::Success::new),
+            has_worked: AtomicBool::new(false),
+        })
     }
 
     /// Fails if a value cannot stand in a JSON array.
@@ -87,7 +94,7 @@ impl HttpSink {
 }
 
 /// The status has said what happened, so a body that breaks off changes nothing.
-async fn start_of_body(mut response: Response) -> Vec<u8> {
+async fn start_of_body(response: &mut Response) -> Vec<u8> {
     let mut body = Vec::new();
     while body.len() < MOST_BODY_BYTES
         && let Ok(Some(piece)) = response.chunk().await
@@ -120,13 +127,18 @@ impl Sink for HttpSink {
             .request(spec.method.clone(), spec.url.0.clone())
             .header(IDEMPOTENCY_KEY, Self::key(batch))
             .body(body);
-        let response = match request.send().await {
+        let mut response = match request.send().await {
             Ok(response) => response,
             Err(error) if error.is_connect() => {
-                return Ok(Answer::Unavailable {
-                    reason: format!("cannot connect for {spec}: {}", cause(error)),
-                    wait: None,
-                });
+                let reason = format!("cannot connect for {spec}: {}", cause(error));
+                if is_untrusted(&reason) {
+                    return Err(Error::new(
+                        ErrorKind::Sink,
+                        reason,
+                        "Name the PEM file of the service's CA in `sink.ca`, and run the same command again.",
+                    ));
+                }
+                return Ok(Answer::Unavailable { reason, wait: None });
             }
             Err(error) if error.is_timeout() => {
                 return Ok(Answer::All(Outcome::Unknown(format!(
@@ -140,10 +152,21 @@ impl Sink for HttpSink {
             .headers()
             .get(RETRY_AFTER)
             .and_then(|value| status::retry_after(value.to_str().ok()?, jiff::Timestamp::now()));
-        let (status, body) = (response.status(), start_of_body(response).await);
+        let (status, body) = (response.status(), start_of_body(&mut response).await);
         let reply =
             status::Reply { status, wait, records: batch.len(), has_worked: self.has_worked.load(Ordering::Relaxed) };
-        let answer = reply.classify(spec, || self.excerpt(&body))?;
+        let mut answer = reply.classify(spec, || self.excerpt(&body))?;
+        if let (Answer::All(Outcome::Applied), Some(success)) = (&answer, &self.success) {
+            let said = || format!("{spec} answered {status}: {}", self.excerpt(&body));
+            match success.holds(status, response.headers(), &body) {
+                Ok(true) => {}
+                Ok(false) => answer = Answer::Split(format!("`success` is false: {}", said())),
+                // The reason could quote the body unmasked.
+                Err(_) => {
+                    answer = Answer::All(Outcome::Unknown(format!("`success` does not fit the response: {}", said())))
+                }
+            }
+        }
         if matches!(answer, Answer::All(Outcome::Applied | Outcome::AlreadyApplied | Outcome::Declined(_))) {
             self.has_worked.store(true, Ordering::Relaxed);
         }

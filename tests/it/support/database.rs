@@ -48,8 +48,12 @@ impl Database {
                 return database;
             }
         };
+        Self::create_at(engine, &server)
+    }
+
+    pub fn create_at(engine: Engine, server: &str) -> Self {
         let name = unique("test");
-        Self::connect(engine, server.clone()).execute(&format!("CREATE DATABASE {name}"));
+        Self::connect(engine, server.to_owned()).execute(&format!("CREATE DATABASE {name}"));
         Self::connect(engine, format!("{}/{name}", server.rsplit_once('/').unwrap().0))
     }
 

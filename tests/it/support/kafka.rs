@@ -15,6 +15,17 @@ pub fn brokers() -> String {
     service("KREPLAY_TEST_KAFKA")
 }
 
+/// What one of Kafka's own tools prints.
+pub fn kafka_tool(class: &str, flags: &str) -> String {
+    let (jars, class) =
+        (format!("{}/*", service("KREPLAY_TEST_KAFKA_JARS")), format!("org.apache.kafka.tools.{class}"));
+    let mut java = std::process::Command::new("java");
+    java.args(["-XX:TieredStopAtLevel=1", "-cp", &jars, &class, "--bootstrap-server", &brokers()]);
+    let output = java.args(flags.split_whitespace()).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
 fn config() -> ClientConfig {
     ClientConfig::new().set("bootstrap.servers", brokers()).set("allow.auto.create.topics", "false").clone()
 }
