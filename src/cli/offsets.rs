@@ -163,8 +163,7 @@ pub async fn run(action: &Action, options: &Options, output: Output) -> Result<u
     let unsaved = offsets.partitions.iter().filter(|place| place.committed.is_none()).count() as u64;
     match &offsets.backup {
         _ if !is_reset => {}
-        _ if !offsets.executed => tracing::info!("This was a dry run. Add --execute to commit these offsets."),
-        None => tracing::info!("Committed, and read back."),
+        None => tracing::info!("This was a dry run. Add --execute to commit these offsets."),
         Some(path) => {
             tracing::info!("Committed, and read back. `kreplay offsets restore` goes back to {}", path.display());
             if unsaved > 0 {

@@ -15,7 +15,8 @@ pub(super) const FORM: &str =
 
 /// Given a `group`, the lines of others are passed over.
 pub(crate) fn read_export(path: &Path, group: Option<&str>) -> Result<PartitionOffsets> {
-    let text = read_text(path)?;
+    // What a spreadsheet may save in place of commas. No topic or number holds either.
+    let text = read_text(path)?.replace([';', '\t'], ",");
     let mut reader =
         csv::ReaderBuilder::new().has_headers(false).flexible(true).trim(csv::Trim::All).from_reader(text.as_bytes());
     let mut offsets = BTreeMap::new();
@@ -24,7 +25,7 @@ pub(crate) fn read_export(path: &Path, group: Option<&str>) -> Result<PartitionO
         let mut fields: Vec<_> = row.iter().collect();
         while fields.pop_if(|last| last.is_empty()).is_some() {}
         let sound = match fields[..] {
-            [] => true,
+            [] | ["sep="] => true,
             [first, ..] if first.to_lowercase().starts_with("warn:") || first.starts_with('#') => true,
             [.., partition, _] if partition.eq_ignore_ascii_case("partition") => true,
             [owner, _, _, _] if group.is_some_and(|group| group != owner) => true,

@@ -24,6 +24,9 @@ fn certificate(der: &[u8]) -> String {
 
 pub(super) fn pem_parts(text: &[u8]) -> Result<Store, String> {
     let blocks = pem::parse_many(text).map_err(|_| "it is not whole")?;
+    if blocks.is_empty() && !text.is_empty() {
+        return Err("it has no BEGIN line".into());
+    }
     let of = |tag: &str| blocks.iter().filter(|block| block.tag().ends_with(tag)).map(pem::encode).collect();
     Ok(Store { key: of("PRIVATE KEY"), chain: of("CERTIFICATE"), trusted: String::new() })
 }

@@ -212,7 +212,7 @@ const URL_PASSWORD: [&str; 4] = [
     r#"(?i)([?&;]\w*(?:password|pwd|key|sig|signature)=)([^&"\s]*)"#,
 ];
 const NAMED_SECRET: [&str; 1] = [
-    r#"(?i)((?:pass|pwd|secret|token|jaas|pem|oauthbearer|credential|authorization|cookie|api.?key)[\w."']*\s*[=:\s])(.*)"#,
+    r#"(?i)((?:pass|pasw|pwd|sasl|secret|token|jaas|pem|oauthbearer|credential|authorization|cookie|api.?key)[\w."']*\s*[=:\s])(.*)"#,
 ];
 
 /// Stars in place of secrets, byte for byte, so that spans still fit.

@@ -36,6 +36,7 @@ pub(crate) use window::{Extent, Gaps, Lateness, Window};
 
 use self::load::{Check, Fault};
 use crate::error::{Error, Result};
+use crate::record::Selector;
 use crate::sink::Sinks;
 use crate::web::WebUrl;
 
@@ -145,6 +146,14 @@ impl Job {
         let url = tables::url(file.idempotency.as_ref().and_then(|section| section.get_ref().url.as_ref()), base)?;
         let sink = sink.map(|sink| Sink::check(sink, &source, base, url.as_ref(), sinks)).transpose()?;
         let idempotency = Idempotency::check(file, url, sink.as_ref(), &source)?;
+        let key_reads = |part: fn(&Selector) -> bool| idempotency.iter().flat_map(|spec| spec.key.values()).any(part);
+        if source.topics.len() > 1 && key_reads(Selector::reads_offset) && !key_reads(Selector::reads_topic) {
+            let error = Error::job(
+                "the key has `offset` and not `topic`, and each topic has the same offsets",
+                "Add `topic` to the key.",
+            );
+            return Err(Fault::near(file.idempotency.as_ref())(error));
+        }
         let reconcile = Reconcile::check(file, idempotency.as_ref(), sink.as_ref(), &source, base)?;
         let database =
             idempotency.as_ref().and_then(|spec| spec.url.as_ref()).or(reconcile.as_ref().map(|spec| &spec.table.url));

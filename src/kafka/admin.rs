@@ -3,6 +3,7 @@
 use std::ffi::{CStr, CString, c_char};
 use std::ptr::{self, NonNull};
 
+use rdkafka::TopicPartitionList;
 use rdkafka::bindings as sys;
 use rdkafka::client::{Client, ClientContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
@@ -60,15 +61,26 @@ unsafe fn check(error: *const sys::rd_kafka_error_t) -> KafkaResult<()> {
 ///
 /// # Safety
 /// `list` is null or live.
-unsafe fn partitions(list: *const sys::rd_kafka_topic_partition_list_t) -> Vec<Stretch> {
+unsafe fn partitions(list: *const sys::rd_kafka_topic_partition_list_t) -> KafkaResult<Vec<Stretch>> {
     // SAFETY: as the caller promises; a list holds `cnt` elements.
     unsafe {
-        let Some(list) = list.as_ref().filter(|list| list.cnt > 0) else { return Vec::new() };
-        let elements = std::slice::from_raw_parts(list.elems, list.cnt as usize);
-        elements
-            .iter()
-            .map(|element| Stretch::new(&text(element.topic), element.partition, element.offset..element.offset))
-            .collect()
+        let Some(list) = list.as_ref().filter(|list| list.cnt > 0) else { return Ok(Vec::new()) };
+        let stretch = |element: &sys::rd_kafka_topic_partition_t| match element.err.into() {
+            Code::NoError => Ok(Stretch::new(&text(element.topic), element.partition, element.offset..element.offset)),
+            code => Err(failure(code)),
+        };
+        std::slice::from_raw_parts(list.elems, list.cnt as usize).iter().map(stretch).collect()
+    }
+}
+
+/// # Safety
+/// The results are live.
+unsafe fn group_result(results: &[*const sys::rd_kafka_group_result_t]) -> KafkaResult<Vec<Stretch>> {
+    let group = *results.first().ok_or(failure(Code::BadMessage))?;
+    // SAFETY: as the caller promises.
+    unsafe {
+        check(sys::rd_kafka_group_result_error(group))
+            .and_then(|()| partitions(sys::rd_kafka_group_result_partitions(group)))
     }
 }
 
@@ -154,7 +166,8 @@ pub fn members(client: &Client<impl ClientContext>, group: &str) -> KafkaResult<
                     host: text(sys::rd_kafka_MemberDescription_host(member)),
                     partitions: partitions(sys::rd_kafka_MemberAssignment_partitions(
                         sys::rd_kafka_MemberDescription_assignment(member),
-                    )),
+                    ))
+                    .unwrap_or_default(),
                 }
             };
             Ok((0..sys::rd_kafka_ConsumerGroupDescription_member_count(group)).map(member).collect())
@@ -174,14 +187,26 @@ pub fn committed(client: &Client<impl ClientContext>, group: &str) -> KafkaResul
         };
         request(client, Operation::RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPOFFSETS, send, |event| {
             let result = sys::rd_kafka_event_ListConsumerGroupOffsets_result(event);
-            let group = *items(|count| sys::rd_kafka_ListConsumerGroupOffsets_result_groups(result, count))
-                .first()
-                .ok_or(failure(Code::BadMessage))?;
-            check(sys::rd_kafka_group_result_error(group))?;
-            Ok(partitions(sys::rd_kafka_group_result_partitions(group))
-                .into_iter()
-                .filter(|at| at.offsets.start >= 0)
-                .collect())
+            let offsets =
+                group_result(items(|count| sys::rd_kafka_ListConsumerGroupOffsets_result_groups(result, count)))?;
+            Ok(offsets.into_iter().filter(|at| at.offsets.start >= 0).collect())
+        })
+    }
+}
+
+/// Commits for a group that has no member.
+pub fn commit(client: &Client<impl ClientContext>, group: &str, offsets: &TopicPartitionList) -> KafkaResult<()> {
+    let name = c_name(group)?;
+    // SAFETY: the request copies the offsets, and the answer is read while its event lives.
+    unsafe {
+        let send = |client, options: *mut _, queue| {
+            let mut change = sys::rd_kafka_AlterConsumerGroupOffsets_new(name.as_ptr(), offsets.ptr());
+            sys::rd_kafka_AlterConsumerGroupOffsets(client, &raw mut change, 1, options, queue);
+            sys::rd_kafka_AlterConsumerGroupOffsets_destroy(change);
+        };
+        request(client, Operation::RD_KAFKA_ADMIN_OP_ALTERCONSUMERGROUPOFFSETS, send, |event| {
+            let result = sys::rd_kafka_event_AlterConsumerGroupOffsets_result(event);
+            group_result(items(|count| sys::rd_kafka_AlterConsumerGroupOffsets_result_groups(result, count))).map(drop)
         })
     }
 }

@@ -34,11 +34,12 @@ impl Complaints {
         }
     }
 
+    /// An action that starts with "reach" is the first contact with the brokers.
     pub fn failure(&self, kind: ErrorKind, action: &str, cause: impl std::fmt::Display, remedy: &str) -> Error {
-        let last = self.last();
+        let (last, is_first_contact) = (self.last(), action.starts_with("reach"));
         let (cause, remedy) = last
             .as_deref()
-            .and_then(diagnosis::of)
+            .and_then(|last| diagnosis::of(last, is_first_contact))
             .map_or((cause.to_string(), remedy), |(cause, remedy)| (cause.into(), remedy));
         let detail = last.map(|complaint| format!(" ({complaint})")).unwrap_or_default();
         Error::new(kind, format!("cannot {action}: {cause}{detail}"), remedy)
@@ -119,15 +120,21 @@ impl Consumer {
     }
 
     pub fn group_failure(&self, group: &str, error: &KafkaError) -> Error {
-        match diagnosis::is_denied(code(error)) {
+        match diagnosis::is_denied(code(error)) || self.is_denied_its_group() {
             true => diagnosis::denied("Describe", &format!("group {group}")),
             false => self.failure(&format!("read the offsets of group {group}"), error),
         }
     }
 
+    /// The client keeps looking for the coordinator, so a request only times out.
+    pub fn is_denied_its_group(&self) -> bool {
+        self.serve_events(200);
+        self.context().last().is_some_and(|last| last.contains("Group authorization failed"))
+    }
+
     pub fn is_misconfigured(&self) -> bool {
         self.serve_events(200);
-        self.context().last().as_deref().and_then(diagnosis::of).is_some()
+        self.context().last().is_some_and(|last| diagnosis::of(&last, false).is_some())
     }
 }
 
@@ -138,6 +145,8 @@ pub fn code(error: &KafkaError) -> Option<RDKafkaErrorCode> {
 pub fn config(source: &Source, tuning: &[(&str, String)]) -> ClientConfig {
     let mut config = ClientConfig::new();
     config.set("client.id", "kreplay").set("enable.metrics.push", "false").set("reconnect.backoff.max.ms", "1000");
+    // A broker that hangs up is told of only at this level.
+    config.set_log_level(RDKafkaLogLevel::Info);
     config.extend(tuning.iter().map(|(name, value)| ((*name).to_owned(), value.clone())));
     config.extend(source.properties.settings.iter().cloned());
     // OpenSSL is built in, and does not know where this system keeps its CAs.

@@ -228,11 +228,15 @@ impl Cluster {
         let (group, partitions) = (group.to_owned(), partitions.to_vec());
         self.blocking(move |cluster| {
             // A new cluster makes its offsets topic at the first such question, which takes a while.
-            let ask = || {
-                offsets(
-                    &consumer.committed_offsets(list(&partitions, |_| Offset::Invalid)?, 2 * REQUEST_TIMEOUT)?,
-                    &partitions,
-                )
+            let within = |timeout| {
+                offsets(&consumer.committed_offsets(list(&partitions, |_| Offset::Invalid)?, timeout)?, &partitions)
+            };
+            let ask = || match within(Duration::from_secs(1)) {
+                Err(_) if consumer.is_denied_its_group() => {
+                    Err(KafkaError::OffsetFetch(RDKafkaErrorCode::GroupAuthorizationFailed))
+                }
+                Err(_) => within(2 * REQUEST_TIMEOUT),
+                answer => answer,
             };
             cluster.persist(ask).map_err(|error| consumer.group_failure(&group, &error))
         })

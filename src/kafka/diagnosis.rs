@@ -32,7 +32,7 @@ const SIGNS: [(&[&str], &str, &str); 6] = [
         "Make `security.protocol` in `client_config` fit the listener.",
     ),
     (
-        &["SSL listener", "might require SSL", "might require SASL"],
+        &["SSL listener", "Disconnected"],
         "the broker hung up, as it does if it wants TLS or a login",
         "Set `client_config` to the cluster's client.properties, with the listener's `security.protocol`.",
     ),
@@ -47,8 +47,8 @@ pub fn rank(complaint: &str) -> Option<usize> {
 }
 
 /// The cause and the remedy.
-pub fn of(complaint: &str) -> Option<(&'static str, &'static str)> {
-    rank(complaint).map(|rank| (SIGNS[rank].1, SIGNS[rank].2))
+pub fn of(complaint: &str, is_first_contact: bool) -> Option<(&'static str, &'static str)> {
+    rank(complaint).filter(|rank| is_first_contact || *rank < SURE_SIGNS).map(|rank| (SIGNS[rank].1, SIGNS[rank].2))
 }
 
 pub fn is_denied(code: Option<Code>) -> bool {

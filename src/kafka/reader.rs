@@ -121,7 +121,7 @@ impl Reading {
                 last_housekeeping = Instant::now();
             }
             pass.retire_finished();
-            if reader.between(messages.is_empty(), pass.reached())?.is_break() {
+            if reader.between(messages.is_empty() || pace.is_some(), pass.reached())?.is_break() {
                 break;
             }
             silence = if pass.advanced > before { Duration::ZERO } else { silence + waited };

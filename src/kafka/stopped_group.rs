@@ -1,11 +1,11 @@
 //! Another's group, for the `offsets` commands alone.
 
 use rdkafka::Offset;
-use rdkafka::consumer::{CommitMode, Consumer as _};
+use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
 use super::admin::{self, Member};
-use super::client::Consumer;
+use super::client::code;
 use super::cluster::list;
 use super::{Cluster, Stretch, diagnosis};
 use crate::error::{Error, Result};
@@ -27,11 +27,11 @@ impl Cluster {
     pub async fn move_group(&self, group: &str, offsets: &[Stretch]) -> Result<()> {
         let (group, offsets) = (group.to_owned(), offsets.to_vec());
         self.blocking(move |cluster| {
-            let consumer = Consumer::new(&cluster.source, Some(&group), false, &[])?;
+            let consumer = &cluster.consumer;
             let committed = list(&offsets, |at| Offset::Offset(at.offsets.start))
-                .and_then(|list| consumer.commit(&list, CommitMode::Sync));
+                .and_then(|list| admin::commit(consumer.client(), &group, &list));
             committed.map_err(|error| match error {
-                KafkaError::ConsumerCommit(
+                KafkaError::AdminOp(
                     Code::UnknownMemberId
                     | Code::RebalanceInProgress
                     | Code::IllegalGeneration
@@ -40,7 +40,7 @@ impl Cluster {
                     format!("group {group} has a member now"),
                     "Stop its consumers, and run the same command again.",
                 ),
-                _ if diagnosis::is_denied(error.rdkafka_error_code()) => {
+                _ if diagnosis::is_denied(code(&error)) => {
                     diagnosis::denied("Read", &format!("group {group} or its topics"))
                 }
                 _ => consumer.failure(&format!("commit to group {group}"), error),

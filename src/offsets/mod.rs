@@ -196,8 +196,8 @@ impl Found {
         offsets.partitions.iter_mut().zip(&new).for_each(|(place, new)| place.new_offset = Some(new.offsets.start));
         if how.execute {
             let old = export(offsets.partitions.iter().filter_map(|place| Some(place.at(place.committed?))));
-            offsets.backup =
-                (!old.is_empty()).then(|| backup::save(options, &self.cluster.id, &self.name, &old)).transpose()?;
+            // Even if it is empty: a restore must not undo an earlier reset instead.
+            offsets.backup = Some(backup::save(options, &self.cluster.id, &self.name, &old)?);
             let moved = self.commit(&new).await;
             if let (Err(Error { kind: ErrorKind::Refused, .. }), Some(unused)) = (&moved, &offsets.backup) {
                 _ = std::fs::remove_file(unused);

@@ -78,13 +78,20 @@ impl Target {
             }
             Self::File(ref path) => return listed(read_export(path, Some(group))?, &scopes),
             Self::Set(ref pairs) => {
-                let [(topic, _)] = &scopes[..] else {
+                let [(topic, numbers)] = &scopes[..] else {
                     return Err(Error::job("--set needs exactly one --topic", "Name the topic of those partitions."));
                 };
                 let offsets: BTreeMap<_, _> =
                     pairs.iter().map(|(partition, offset)| ((topic.clone(), *partition), *offset)).collect();
-                if offsets.len() < pairs.len() {
-                    return Err(Error::job("--set names a partition twice", "Keep one."));
+                if offsets.len() < pairs.len()
+                    || numbers
+                        .as_ref()
+                        .is_some_and(|numbers| pairs.iter().any(|(partition, _)| !numbers.contains(partition)))
+                {
+                    return Err(Error::job(
+                        "--set names a partition twice, or one that --topic leaves out",
+                        "Correct one of them.",
+                    ));
                 }
                 return listed(offsets, &scopes);
             }

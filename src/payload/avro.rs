@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use apache_avro::Schema as Type;
 use apache_avro::schema::{InnerDecimalSchema, Name, ResolvedSchema, UuidSchema};
-use jiff::tz::Offset;
+use serde_json::Value;
 
-use super::{Decoding, MOST_DEPTH, instant, separate, write_decimal, write_float, write_json, write_name, zigzag};
+use super::{Decoding, MOST_DEPTH, separate, utc, write_decimal, write_float, write_json, write_name, zigzag};
 use crate::record::envelope::write_bytes;
 
 /// An array of nulls takes no bytes, however long it claims to be.
@@ -21,8 +21,15 @@ pub(crate) struct Schema {
 impl Schema {
     /// `references` are the schemas that it names, each after those that it needs.
     pub(super) fn parse(text: &str, references: &[&str]) -> Decoding<Self> {
-        let text = text.trim_start_matches('\u{feff}');
-        let (root, others) = Type::parse_str_with_list(text, references).map_err(|error| error.to_string())?;
+        let lenient = |text: &str| {
+            let mut schema =
+                serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| error.to_string())?;
+            forgive(&mut schema, false);
+            Ok(schema.to_string())
+        };
+        let references = references.iter().copied().map(lenient).collect::<Decoding<Vec<_>>>()?;
+        let (root, others) =
+            Type::parse_str_with_list(&lenient(text)?, references).map_err(|error| error.to_string())?;
         let resolved = ResolvedSchema::new_with_schemata(others.iter().chain([&root]).collect());
         let named = resolved
             .map_err(|error| error.to_string())?
@@ -41,6 +48,19 @@ impl Schema {
             0 => Ok(()),
             left => Err(format!("{left} bytes are left over, so the schema is not its writer's")),
         }
+    }
+}
+
+/// Java accepts defaults of the wrong type and hyphens in namespaces. Neither matters for reading.
+fn forgive(schema: &mut Value, is_namespace: bool) {
+    match schema {
+        Value::Object(keys) => {
+            keys.remove("default");
+            keys.iter_mut().for_each(|(name, part)| forgive(part, name == "namespace"));
+        }
+        Value::Array(parts) => parts.iter_mut().for_each(|part| forgive(part, false)),
+        Value::String(name) if is_namespace || name.contains('.') => *name = name.replace('-', "_"),
+        _ => {}
     }
 }
 
@@ -180,12 +200,11 @@ fn time(ty: &Type, count: i64) -> Decoding<String> {
         Type::TimeMicros | Type::TimestampMicros | Type::LocalTimestampMicros => 1_000,
         _ => 1,
     };
-    let instant = instant(i128::from(count) * nanoseconds)?;
-    let civil = Offset::UTC.to_datetime(instant);
+    let civil = utc(i128::from(count) * nanoseconds)?;
     Ok(match ty {
         Type::Date => civil.date().to_string(),
         Type::TimeMillis | Type::TimeMicros => civil.time().to_string(),
-        Type::TimestampMillis | Type::TimestampMicros | Type::TimestampNanos => instant.to_string(),
+        Type::TimestampMillis | Type::TimestampMicros | Type::TimestampNanos => format!("{civil}Z"),
         _ => civil.to_string(),
     })
 }
@@ -196,8 +215,8 @@ mod tests {
 
     use super::*;
 
-    const TREE: &str = r#"{"type": "record", "name": "Tree", "namespace": "n", "fields": [
-        {"name": "at", "type": ["null", {"type": "int", "logicalType": "date"}, "double", "string"]},
+    const TREE: &str = r#"{"type": "record", "name": "Tree", "namespace": "my-shop", "fields": [
+        {"name": "at", "type": ["null", {"type": "int", "logicalType": "date"}, "double", "string"], "default": 5},
         {"name": "nulls", "type": {"type": "array", "items": "null"}},
         {"name": "children", "type": {"type": "map", "values": "Tree"}}]}"#;
 
@@ -211,6 +230,7 @@ mod tests {
         let expected =
             r#"{"at":"1969-12-31","nulls":[null,null],"children":{"a":{"at":null,"nulls":[],"children":{}}}}"#;
         assert_eq!(json(b"\x02\x01\x03\x00\x00\x02\x02a\0\0\0\0").unwrap(), expected);
+        assert!(json(b"\x02\xc0\x82\xe6\x02\0\0").unwrap().contains("9999-12-31"));
         assert!(json(b"\0\xfe\xff\xff\xff\xff\xff\xff\x7f\0\0").unwrap_err().contains("too many"));
         assert!(json(&b"\0\0\x02\0".repeat(10_000)).unwrap_err().contains("too deeply"));
     }

@@ -9,12 +9,17 @@ use std::sync::Arc;
 
 use bigdecimal::BigDecimal;
 use bigdecimal::num_bigint::BigInt;
+use jiff::SignedDuration;
+use jiff::civil::DateTime;
 
 pub(crate) use self::registry::Registry;
 
 /// Bounds the recursion through a schema that contains itself.
 const MOST_DEPTH: usize = 100;
 const MOST_DECIMAL_BYTES: usize = 400;
+
+/// Stands before the default of a Protobuf field that was not set.
+pub(crate) const UNSET: u8 = b' ';
 
 /// Completes "the value is not Avro: ...".
 type Decoding<T = ()> = Result<T, String>;
@@ -158,10 +163,10 @@ fn write_decimal(unscaled: &[u8], scale: i64, out: &mut Vec<u8>) -> Decoding {
     Ok(())
 }
 
-fn instant(nanoseconds: i128) -> Decoding<jiff::Timestamp> {
-    let seconds = i64::try_from(nanoseconds.div_euclid(1_000_000_000)).ok();
-    let time =
-        seconds.and_then(|seconds| jiff::Timestamp::new(seconds, nanoseconds.rem_euclid(1_000_000_000) as i32).ok());
+/// Not through a timestamp, which stops short of 9999-12-31, the usual date for "no end".
+fn utc(nanoseconds: i128) -> Decoding<DateTime> {
+    let since = SignedDuration::try_from_nanos_i128(nanoseconds);
+    let time = since.and_then(|since| jiff::civil::date(1970, 1, 1).at(0, 0, 0, 0).checked_add(since).ok());
     time.ok_or_else(|| "a time lies outside the years -9999 to 9999".into())
 }
 

@@ -6,13 +6,13 @@ use std::path::Path;
 use prost_reflect::{DynamicMessage, FileDescriptor, Kind, MapKey, MessageDescriptor, ReflectMessage, Value};
 use protox::file::{ChainFileResolver, File, FileResolver, GoogleFileResolver, IncludeFileResolver};
 
-use super::{Decoding, instant, separate, write_decimal, write_float, write_json, write_name, zigzag};
+use super::{Decoding, UNSET, separate, utc, write_decimal, write_float, write_json, write_name, zigzag};
 use crate::record::envelope::write_bytes;
 
 const ROOT: &str = "kreplay-root.proto";
 
 /// Files that a registry has built in, and so never lists among a schema's references.
-const BUILT_IN: [(&str, &str); 6] = [
+const BUILT_IN: [(&str, &str); 12] = [
     (
         "confluent/type/decimal.proto",
         "package confluent.type; message Decimal { bytes value = 1; uint32 precision = 2; int32 scale = 3; }",
@@ -28,6 +28,19 @@ const BUILT_IN: [(&str, &str); 6] = [
         extend google.protobuf.EnumValueOptions { Meta enum_value_meta = 1088; }",
     ),
     ("google/type/date.proto", "package google.type; message Date { int32 year = 1; int32 month = 2; int32 day = 3; }"),
+    ("google/type/datetime.proto", "package google.type; import 'google/protobuf/duration.proto';
+        message DateTime { int32 year = 1; int32 month = 2; int32 day = 3; int32 hours = 4; int32 minutes = 5; int32 seconds = 6; int32 nanos = 7;
+            oneof time_offset { google.protobuf.Duration utc_offset = 8; TimeZone time_zone = 9; } }
+        message TimeZone { string id = 1; string version = 2; }"),
+    ("google/type/dayofweek.proto", "package google.type; enum DayOfWeek { DAY_OF_WEEK_UNSPECIFIED = 0;
+        MONDAY = 1; TUESDAY = 2; WEDNESDAY = 3; THURSDAY = 4; FRIDAY = 5; SATURDAY = 6; SUNDAY = 7; }"),
+    ("google/type/fraction.proto", "package google.type; message Fraction { int64 numerator = 1; int64 denominator = 2; }"),
+    ("google/type/interval.proto", "package google.type; import 'google/protobuf/timestamp.proto';
+        message Interval { google.protobuf.Timestamp start_time = 1; google.protobuf.Timestamp end_time = 2; }"),
+    ("google/type/latlng.proto", "package google.type; message LatLng { double latitude = 1; double longitude = 2; }"),
+    ("google/type/postal_address.proto", "package google.type; message PostalAddress { int32 revision = 1; string region_code = 2;
+        string language_code = 3; string postal_code = 4; string sorting_code = 5; string administrative_area = 6; string locality = 7;
+        string sublocality = 8; repeated string address_lines = 9; repeated string recipients = 10; string organization = 11; }"),
     ("google/type/decimal.proto", "package google.type; message Decimal { string value = 1; }"),
     (
         "google/type/money.proto",
@@ -113,6 +126,11 @@ impl Schema {
         out: &mut Vec<u8>,
     ) -> Decoding {
         let framed = framed.then(|| self.framed_message(&mut input)).transpose()?;
+        if let Some((actual, wanted)) =
+            framed.as_ref().zip(self.message.as_ref()).filter(|(actual, wanted)| actual != wanted)
+        {
+            return Err(format!("it is a {}, and not a {}", actual.name(), wanted.name()));
+        }
         let descriptor = self.message.clone().or(framed).ok_or("its message is not known")?;
         write_fields(&DynamicMessage::decode(descriptor, input).map_err(|error| error.to_string())?, wanted, out)
     }
@@ -121,8 +139,10 @@ impl Schema {
 fn write_fields(message: &DynamicMessage, wanted: &dyn Fn(&str) -> bool, out: &mut Vec<u8>) -> Decoding {
     out.push(b'{');
     for field in message.descriptor().fields().filter(|field| wanted(field.name())) {
-        if !field.supports_presence() || message.has_field(&field) {
+        let is_set = message.has_field(&field);
+        if is_set || !field.supports_presence() {
             write_name(field.name(), out);
+            out.extend((!is_set).then_some(UNSET));
             write_value(&message.get_field(&field), &field.kind(), out)?;
         }
     }
@@ -186,7 +206,7 @@ fn write_message(message: &DynamicMessage, out: &mut Vec<u8>) -> Decoding {
     let descriptor = message.descriptor();
     match descriptor.full_name() {
         "google.protobuf.Timestamp" => {
-            write_json(&instant(i128::from(whole(1)?) * 1_000_000_000 + i128::from(whole(2)?))?, out)
+            write_json(&format!("{}Z", utc(i128::from(whole(1)?) * 1_000_000_000 + i128::from(whole(2)?))?), out)
         }
         "google.type.Date" => write_json(&format!("{:04}-{:02}-{:02}", whole(1)?, whole(2)?, whole(3)?), out),
         "confluent.type.Decimal" => write_decimal(field(1)?.as_bytes().map_or(&[], |bytes| bytes), whole(3)?, out)?,

@@ -14,6 +14,10 @@ use crate::words;
 
 /// Each with its number of arguments.
 pub const FUNCTIONS: [(&str, usize); 3] = [("epoch_ms", 1), ("to_minor", 2), ("from_minor", 2)];
+/// Names that no expression can spell, for the checks that are woven into it.
+pub const EQUAL: &str = "@equal";
+pub const EXACT: &str = "@exact";
+const FRACTION: &str = "it computes with a fractional number; use to_minor(x, 2) for whole units";
 /// A float gives so many digits back unchanged.
 const FLOAT_DIGITS: usize = 15;
 const MOST_DEPTH: usize = 64;
@@ -34,7 +38,33 @@ pub fn context() -> Context<'static, 'static> {
     _ = context.add_function("epoch_ms", epoch_ms);
     _ = context.add_function("to_minor", to_minor);
     _ = context.add_function("from_minor", from_minor);
+    _ = context.add_function(EQUAL, equal);
+    _ = context.add_function(EXACT, exact);
     context
+}
+
+/// CEL would call `"1"` and 1 unequal, and a filter would then drop records unnoticed.
+fn equal(left: Value, right: Value) -> Result<bool, ExecutionError> {
+    let is_number =
+        |value: &Value| matches!(value, Value::Int(_) | Value::UInt(_) | Value::Float(_) | Value::Opaque(_));
+    match (&left, &right) {
+        (Value::String(_), other) | (other, Value::String(_)) if is_number(other) => {
+            Err(ExecutionError::function_error("==", "it compares text with a number; use int() or string()"))
+        }
+        (Value::Opaque(_), other) | (other, Value::Opaque(_)) if is_number(other) => {
+            Ok(decimal("==", &left)? == decimal("==", &right)?)
+        }
+        _ => Ok(left == right),
+    }
+}
+
+/// Stands around each operand of arithmetic.
+fn exact(operand: Value) -> Result<Value, ExecutionError> {
+    if matches!(operand, Value::Float(_)) {
+        Err(ExecutionError::function_error("arithmetic", FRACTION))
+    } else {
+        Ok(operand)
+    }
 }
 
 fn decimal(function: &str, value: &Value) -> Result<BigDecimal, ExecutionError> {
@@ -86,7 +116,7 @@ fn epoch_ms(millis: Value) -> Result<Value, ExecutionError> {
 pub fn explain(error: &ExecutionError) -> String {
     let text = words::clipped(&error.to_string(), 200);
     if text.to_lowercase().contains("decimal") && !matches!(error, ExecutionError::FunctionError { .. }) {
-        return "it computes with a fractional number; use to_minor(x, 2) for whole units".into();
+        return FRACTION.into();
     }
     text
 }
@@ -106,7 +136,7 @@ fn from_number(written: &[u8], purpose: Purpose) -> Result<Value, String> {
     let too_long =
         || format!("{} has too many digits to be compared", words::clipped(&String::from_utf8_lossy(written), 60));
     let plain = number::plain(written).ok_or_else(too_long)?;
-    let digits = if purpose == Purpose::Selector { number::shortest(&plain) } else { &plain };
+    let digits = &*plain;
     let inexact = || match purpose {
         Purpose::Selector => number::parse(&plain).map(|exact| Value::Opaque(Arc::new(Decimal(exact)))),
         _ => number::parse(digits).filter(|_| number::significant_digits(digits) <= FLOAT_DIGITS).map(Value::Float),

@@ -114,6 +114,13 @@ impl DecodedPart<'_> {
         Ok(take(Some(cell)))
     }
 
+    /// Avro has only null for a field that is absent, and Protobuf only the default.
+    fn is_unset(&self, slot: usize) -> bool {
+        let (Ok(Some(json)), Some(span)) = (&self.bytes, self.spans.get(slot)) else { return false };
+        self.part.encoding.format.needs_schema()
+            && (&json[span.clone()] == b"null" || json[..span.start].ends_with(&[payload::UNSET]))
+    }
+
     /// A field of bytes, which the rewriting as JSON has wrapped.
     fn binary(&self, json: &[u8]) -> Option<Vec<u8>> {
         let encoded = json.strip_prefix(b"{\"base64\":\"").filter(|_| self.part.encoding.format.needs_schema())?;
@@ -230,9 +237,14 @@ impl Decoded<'_> {
         raw_json: bool,
     ) -> Result<(Kind, Vec<u8>), String> {
         let read = |index: usize| {
-            let input = &expression.inputs[index];
-            self.with(&compiled.inputs[index], false, |cell| match cell {
-                _ if input.presence => Ok(Value::Bool(cell.is_some())),
+            let (input, path) = (&expression.inputs[index], &compiled.inputs[index]);
+            let is_unset = || match path.selector.target {
+                Target::Value(_) => self.value.is_unset(path.slot),
+                Target::Key(_) => self.key.is_unset(path.slot),
+                _ => false,
+            };
+            self.with(path, false, |cell| match cell {
+                _ if input.presence => Ok(Value::Bool(cell.is_some() && !is_unset())),
                 Some(cell) => cel_values::from_cell(cell, expression.purpose),
                 None => Err(format!("{} is absent (has() tests for that)", input.path)),
             })?
@@ -287,6 +299,8 @@ mod tests {
             ("value.note + 'x'", Err("value.note is absent")),
             ("value.amount * 100", Err("fractional")),
             ("int(value.amount)", Err("fractional")),
+            ("value.round / 3", Err("fractional")),
+            ("value.round == 10 && value.amount != 19", Ok("true")),
             ("int(value.amount * 100.0)", Err("float")),
             ("to_minor(value.amount, 1)", Err("199.9 is not")),
             ("to_minr(value.amount, 2)", Err("not a function")),
@@ -312,9 +326,13 @@ mod tests {
         ] {
             assert_eq!(select(Selector::condition(text, Purpose::Filter)).as_deref(), Ok("true"), "{text}");
         }
-        assert!(
-            select(Selector::condition("value.big == 1", Purpose::Filter)).unwrap_err().contains("too many digits")
-        );
+        for (text, words) in [
+            ("value.big == 1", "too many digits"),
+            ("value.amount + value.round > 1", "fractional"),
+            ("value.account != '42'", "text with a number"),
+        ] {
+            assert!(select(Selector::condition(text, Purpose::Filter)).unwrap_err().contains(words), "{text}");
+        }
     }
 
     #[test]

@@ -2,10 +2,10 @@
 
 use std::sync::LazyLock;
 
-use cel::common::ast::{EntryExpr, Expr, IdedExpr, LiteralValue, operators};
+use cel::common::ast::{CallExpr, EntryExpr, Expr, IdedExpr, LiteralValue, operators};
 use cel::{Context, Env, ExecutionError, Value};
 
-use super::cel_values::{self, FUNCTIONS};
+use super::cel_values::{self, EQUAL, EXACT, FUNCTIONS};
 use super::selector::{ROOTS, Selector, Step};
 use crate::error::{Error, Result};
 use crate::words;
@@ -230,6 +230,29 @@ impl Rewriter {
         };
         children.into_iter().try_for_each(|child| self.rewrite(child, depth + 1))?;
         self.locals.truncate(outer);
+        add_checks(&mut node.expr);
         Ok(())
+    }
+}
+
+/// Makes errors of what CEL would get quietly wrong: arithmetic on floats, and equality across kinds.
+fn add_checks(node: &mut Expr) {
+    use operators::{ADD, DIVIDE, EQUALS, LOGICAL_NOT, MULTIPLY, NOT_EQUALS, SUBSTRACT};
+    let Expr::Call(call) = node else { return };
+    let new_call = |name: &str, args| IdedExpr {
+        id: 0,
+        expr: Expr::Call(CallExpr { func_name: name.into(), target: None, args }),
+    };
+    let is_type = |side: &IdedExpr| matches!(&side.expr, Expr::Call(call) if call.func_name == "type");
+    // Macros grow their results by adding lists.
+    let is_list = |side: &IdedExpr| matches!(side.expr, Expr::List(_));
+    match call.func_name.as_str() {
+        _ if call.args.iter().any(|side| is_type(side) || is_list(side)) => {}
+        ADD | SUBSTRACT | MULTIPLY | DIVIDE => {
+            call.args.iter_mut().for_each(|side| *side = new_call(EXACT, vec![std::mem::take(side)]))
+        }
+        EQUALS => call.func_name = EQUAL.into(),
+        NOT_EQUALS => *node = new_call(LOGICAL_NOT, vec![new_call(EQUAL, std::mem::take(&mut call.args))]).expr,
+        _ => {}
     }
 }

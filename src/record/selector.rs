@@ -117,6 +117,14 @@ impl Selector {
         self.reads(|target| matches!(target, Target::Value(_)))
     }
 
+    pub fn reads_offset(&self) -> bool {
+        self.reads(|target| *target == Target::Offset)
+    }
+
+    pub fn reads_topic(&self) -> bool {
+        self.reads(|target| *target == Target::Topic)
+    }
+
     pub fn needs_value_fields(&self) -> bool {
         self.reads(|target| matches!(target, Target::Value(steps) if !steps.is_empty()))
     }

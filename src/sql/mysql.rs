@@ -226,6 +226,8 @@ impl Connection for Server {
     }
 
     async fn migrate(&mut self, migrator: &Migrator) -> Result<(), MigrateError> {
+        // sqlx waits for its own lock with a timeout of -1, which MariaDB answers by not locking. Closing frees this one.
+        sqlx::raw_sql("SELECT GET_LOCK('kreplay_migrations', 20)").execute(&mut self.connection).await?;
         migrator.run_direct(None, &mut self.connection, false).await
     }
 }

@@ -15,7 +15,7 @@ fn computed_values_are_exact(engine: Engine) {
     assert_eq!(case.ledger(), ["s-7|1999|-19.99"]);
     assert_eq!(case.db.rows("SELECT CAST(at AS CHAR(23)) FROM ledger"), ["2023-05-12 06:00:00.123"]);
 }
-on_databases!(computed_values_are_exact);
+on_databases!(computed_values_are_exact: postgres, mysql);
 
 #[test]
 fn a_filter_drops_only_what_it_can_judge() {

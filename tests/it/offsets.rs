@@ -68,6 +68,13 @@ fn each_tool_imports_the_others_file() {
     .unwrap();
     kafkas(&case, &format!("--from-file {} --execute", case.path("ours.csv").display()));
     assert_eq!(case.topic.committed(&case.name), [0, 2, 4]);
+    std::fs::write(
+        case.path("sheet.csv"),
+        format!("\u{feff}sep=;\r\nTopic;Partition;Offset\r\n{};1;9;\r\n", case.topic.name),
+    )
+    .unwrap();
+    offsets(&case, "reset", "--from-file sheet.csv --execute").exits(0);
+    assert_eq!(case.topic.committed(&case.name), [0, 9, 4]);
 }
 
 #[test]
@@ -82,6 +89,11 @@ fn a_poison_record_is_skipped_and_the_skip_is_undone() {
     assert_eq!([0, 1, 2].map(|partition| shown["partitions"][partition]["lag"].clone()), [1, 5, 10]);
     offsets(&case, "restore", "--execute").exits(0);
     assert_eq!(case.topic.committed(&case.name), [2, 5, 6]);
+    offsets(&case, "reset", &format!("--topic {} --to-earliest --execute", Topic::new(1, &[]).name))
+        .exits(0)
+        .says("had no offset");
+    offsets(&case, "restore", "--execute").refused("has no line");
+    assert_eq!(case.topic.committed(&case.name), [2, 5, 6]);
 }
 
 #[test]
@@ -95,6 +107,7 @@ fn a_doubtful_reset_moves_nothing() {
         ("--topic TOPIC:3 --to-earliest", "no partition 3"),
         ("--topic TOPIC-x --to-earliest", "does not exist"),
         ("--all-topics --set 0=1", "one --topic"),
+        ("--topic TOPIC:0 --set 0=1,1=1", "leaves out"),
     ] {
         offsets(&case, "reset", &format!("{flags} --execute")).refused(words);
     }

@@ -8,6 +8,8 @@ use serde_json::Value;
 use crate::support::*;
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/records");
+const COLUMNS: &str = "sink.columns = { trade_no = 'value.trade_no', account = 'value.account', amount = 'value.amount', \
+    paid_at = 'value.?paid_at', token = 'value.token', tier = 'value.?payer.tier' }";
 const ROW: &str = "9007199254740993|-12.34";
 
 fn recorded() -> Value {
@@ -40,10 +42,7 @@ fn detailed(engine: Engine) -> Case {
         "paid_at DATETIME(6), token BLOB"
     };
     let mut case = Case::with_tables(engine, &LEDGER.replace("(18,2)", &format!("(18,2), {types}, tier VARCHAR(9)")));
-    case.set(
-        "sink.columns = { trade_no = 'value.trade_no', account = 'value.account', amount = 'value.amount', \
-        paid_at = 'value.?paid_at', token = 'value.token', tier = 'value.?payer.tier' }",
-    );
+    case.set(COLUMNS);
     case
 }
 
@@ -69,6 +68,7 @@ fn d10_avro_is_exact_under_several_schemas_and_outlasts_an_outage(engine: Engine
     );
     assert_eq!(details(&case), ["NULL", "NULL", "HIGH"].map(|tier| format!("2023-05-12 06:00:00.123456|FF00|{tier}")));
     assert_eq!(registry.requests()[0].headers["authorization"], "Basic cmVhZGVyOnAlNDFzcy93b3Jk");
+    case.set("source.filter = 'has(value.amount)'").run().verified().counts("filtered=1");
     case.kreplay(&["peek", "job.toml"]).exits(0).says(r#""payer":{"born":"1969-12-31","tier":"HIGH"}"#);
 }
 on_databases!(d10_avro_is_exact_under_several_schemas_and_outlasts_an_outage: postgres, mysql);
@@ -78,11 +78,15 @@ fn protobuf_has_its_defaults_imports_and_nested_messages() {
     let (mut case, registry) = (detailed(Engine::Postgres), Service::start(registry_answer));
     case.topic.write(["protobuf", "protobuf_defaults"].map(|name| Message::new(record(name))));
     use_registry(&mut case, "protobuf", &registry);
-    let job = case.read("job.toml").replace("value.amount", "from_minor(value.cents, 2)");
-    std::fs::write(case.path("job.toml"), job).unwrap();
+    case.set(&COLUMNS.replace("value.amount", "from_minor(value.cents, 2)"));
     case.run().verified();
     assert_eq!(case.ledger(), [&format!("T1|{ROW}"), "T2|0|0.00"]);
     assert_eq!(details(&case), ["2023-05-12 06:00:00.123456|FF00|HIGH", "NULL||NULL"]);
+    case.set("source.filter = 'has(value.cents)'").run().verified().counts("filtered=1 already_applied=1");
+    case.set(&format!(
+        "source.schema = '{FOLDER}/payment.proto'\nsource.framing = 'confluent'\nsource.message = 'Heartbeat'"
+    ));
+    case.run().refused("it is a Payment, and not a Heartbeat");
 }
 
 #[test]

@@ -104,6 +104,7 @@ fn a_wrong_setup_is_named() {
         ("_TLS", "security.protocol=SSL\nssl.ca.location=FOLDER/other-ca.pem".into(), "not trusted"),
         ("_TLS", "security.protocol=SSL".into(), "not trusted"),
         ("_TLS", String::new(), "wants TLS"),
+        ("_TLS", "security.protocol=SSL\nssl.truststore.certificates=${file:/ca}".into(), "no BEGIN line"),
         ("_TLS", TRUST.replace("store-secret", "wrong-secret"), "password is wrong"),
         ("_MTLS", format!("security.protocol=SSL\n{TRUST}"), "this client's certificate"),
         ("", format!("security.protocol=SSL\n{TRUST}"), "plaintext port"),

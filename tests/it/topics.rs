@@ -19,6 +19,9 @@ fn a_key_in_two_topics_is_booked_once() {
     let outcome =
         case.set("source.bytes_per_second = 5000").run().verified().counts("in_window=25 repeated=5 applied=19");
     assert_eq!((case.ledger(), outcome.json["partitions"].as_array().unwrap().len()), (ledger_rows(0..20), 5));
+    case.set("idempotency.key = { trade_no = \"string(partition) + ':' + string(offset)\" }")
+        .run()
+        .refused("not `topic`");
 }
 
 #[test]
