@@ -41,7 +41,7 @@ impl Report {
                     @if let Some(damage) = &self.damage { (self.damage_chart(damage)) }
                     (self.rate_chart())
                     (table("Events", "", ["Time", "Event"], self.timeline.events.iter().map(|event| [self.local(event.at, "%F %T%:z"), event.text.clone()])))
-                    (table("Findings", "", Finding::HEADER, self.findings.iter().map(Finding::cells)))
+                    (table("Findings", "findings", Finding::HEADER, self.findings.iter().map(Finding::cells)))
                     @if let Some(more) = self.more_findings(self.findings.len()) { p { "… " (more) "." } }
                     section {
                         h2 { "Who ran what" }
