@@ -27,7 +27,7 @@ const SIGNS: [(&[&str], &str, &str); 6] = [
         "Check the user, the password and `sasl.mechanism` in `client_config`.",
     ),
     (
-        &["SSL handshake failed", "PLAINTEXT broker listener"],
+        &["SSL handshake failed", "in state SSL_HANDSHAKE", "PLAINTEXT broker listener"],
         "the TLS handshake failed, as it does on a plaintext port",
         "Make `security.protocol` in `client_config` fit the listener.",
     ),
