@@ -120,6 +120,8 @@ ensure_servers() {
   java_is_recent || die "Kafka needs Java 17 or later; put one first on PATH"
   fetch_jars "$kafka_jars" "org.apache.kafka:kafka_2.13:$kafka_version" "org.apache.kafka:kafka-tools:$kafka_version" \
     org.slf4j:slf4j-simple:1.7.36
+  # Kafka 3 brings a logger that would win over that one, and stay silent.
+  rm -f "$kafka_jars"/slf4j-reload4j-*
 }
 
 find_programs

@@ -5,7 +5,9 @@ mod journal;
 mod lease;
 mod runs;
 
-use sqlx::migrate::{MigrateError, Migrator};
+use std::cmp::Ordering;
+
+use sqlx::migrate::Migrator;
 
 pub(crate) use self::files::local_folder;
 pub(crate) use self::journal::{Journal, News, SetAside, Settled};
@@ -63,18 +65,22 @@ impl State {
         let mut migrator: Migrator = self.session.dialect().state_migrator();
         migrator.dangerous_set_table_name(MIGRATIONS);
         // Asked first, so that a user who may only read can watch.
-        let newest = migrator.iter().map(|migration| migration.version.to_string()).next_back();
+        let newest = migrator.iter().map(|migration| migration.version).max();
         let known = self.session.strings::<1>("SELECT max(version) FROM kreplay_migrations WHERE success", &[]).await;
-        if known.is_ok_and(|known| known.as_flattened().first() == newest.as_ref()) {
-            return Ok(());
-        }
-        self.session.migrate(&migrator).await.map_err(self.failure())?.map_err(|error| {
-            let remedy = match error {
-                MigrateError::VersionMissing(_) => "A newer kreplay wrote it. Upgrade, or name another with --state.",
-                _ => "Check that this user may create tables there, or name another with --state.",
-            };
-            Error::new(ErrorKind::State, format!("cannot open the state database {}: {error}", self.url()), remedy)
-        })
+        let (why, remedy) = match known.ok().and_then(|known| known.as_flattened().first()?.parse().ok()).cmp(&newest) {
+            Ordering::Equal => return Ok(()),
+            Ordering::Greater => {
+                ("its format is not known".into(), "A newer kreplay wrote it. Upgrade, or name another with --state.")
+            }
+            Ordering::Less => match self.session.migrate(&migrator).await.map_err(self.failure())? {
+                Ok(()) => return Ok(()),
+                Err(error) => (
+                    error.to_string(),
+                    "Check that this user may create tables there, and for this first use go around any PgBouncer.",
+                ),
+            },
+        };
+        Err(Error::new(ErrorKind::State, format!("cannot open the state database {}: {why}", self.url()), remedy))
     }
 
     fn failure(&self) -> impl Fn(SqlError) -> Error + use<> {

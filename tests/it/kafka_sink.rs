@@ -1,7 +1,7 @@
 //! The Kafka sink.
 
 use std::io::Write;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use crate::support::*;
 
@@ -14,9 +14,8 @@ fn copy(source: Topic, sink: &str) -> Case {
 
 /// Kafka's own Java producer, given lines of key, tab and value.
 fn produce_with_java(topic: &Topic, lines: &[u8]) {
-    let mut java = Command::new("java");
-    java.args(["-cp", &format!("{}/*", service("KREPLAY_TEST_KAFKA_JARS")), "org.apache.kafka.tools.ConsoleProducer"]);
-    java.args(["--bootstrap-server", &brokers(), "--topic", &topic.name, "--property", "parse.key=true"]);
+    let mut java = java("ConsoleProducer");
+    java.args(["--topic", &topic.name, "--property", "parse.key=true"]);
     let mut java = java.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     java.stdin.take().unwrap().write_all(lines).unwrap();
     assert!(java.wait().unwrap().success());

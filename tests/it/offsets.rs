@@ -124,8 +124,7 @@ fn a_doubtful_reset_moves_nothing() {
 
 #[test]
 fn a_group_with_a_member_is_shown_and_never_reset() {
-    let has_new_protocol = !service("KREPLAY_TEST_KAFKA_JARS").contains("kafka-3");
-    for protocol in ["classic"].into_iter().chain(has_new_protocol.then_some("consumer")) {
+    for protocol in ["classic"].into_iter().chain((!is_kafka_3()).then_some("consumer")) {
         let case = stopped_group();
         let brokers = brokers();
         let settings = [

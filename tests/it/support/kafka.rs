@@ -15,13 +15,32 @@ pub fn brokers() -> String {
     service("KREPLAY_TEST_KAFKA")
 }
 
-/// What one of Kafka's own tools prints.
+pub fn is_kafka_3() -> bool {
+    service("KREPLAY_TEST_KAFKA_JARS").contains("kafka-3")
+}
+
+/// One of Kafka's own tools.
+pub fn java(class: &str) -> std::process::Command {
+    let package = match class {
+        "AclCommand" if is_kafka_3() => "kafka.admin",
+        "ConsoleProducer" if is_kafka_3() => "kafka.tools",
+        _ => "org.apache.kafka.tools",
+    };
+    let (jars, mut java) = (format!("{}/*", service("KREPLAY_TEST_KAFKA_JARS")), std::process::Command::new("java"));
+    java.args([
+        "-XX:TieredStopAtLevel=1",
+        "-cp",
+        &jars,
+        &format!("{package}.{class}"),
+        "--bootstrap-server",
+        &brokers(),
+    ]);
+    java
+}
+
+/// What it prints.
 pub fn kafka_tool(class: &str, flags: &str) -> String {
-    let (jars, class) =
-        (format!("{}/*", service("KREPLAY_TEST_KAFKA_JARS")), format!("org.apache.kafka.tools.{class}"));
-    let mut java = std::process::Command::new("java");
-    java.args(["-XX:TieredStopAtLevel=1", "-cp", &jars, &class, "--bootstrap-server", &brokers()]);
-    let output = java.args(flags.split_whitespace()).output().unwrap();
+    let output = java(class).args(flags.split_whitespace()).output().unwrap();
     assert!(output.status.success(), "{output:?}");
     String::from_utf8(output.stdout).unwrap()
 }

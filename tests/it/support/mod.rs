@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 pub use case::{Case, LEDGER, Outcome, Process};
 pub use database::{Database, Engine};
-pub use kafka::{Message, Topic, brokers, kafka_tool};
+pub use kafka::{Message, Topic, brokers, is_kafka_3, java, kafka_tool};
 pub use proxy::Proxy;
 pub use service::{Request, Service};
 
