@@ -1,7 +1,7 @@
 //! The Kafka sink.
 
 use std::io::Write;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use crate::support::*;
 
