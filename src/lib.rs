@@ -47,8 +47,8 @@ pub use job::{Job, Overrides, schema};
 pub use record::{Batch, Item, Record};
 pub use report::{Report, Verdict};
 pub use run::{
-    Attempt, JobStatus, Options, Peeked, Run, Story, Told, explain, migrate, migration, peek, plan, reconcile, runs,
-    status, steer, stored_report,
+    Attempt, Backfill, JobStatus, Options, Peeked, Run, Story, Told, explain, migrate, migration, peek, plan,
+    reconcile, runs, status, steer, stored_report,
 };
 pub use sql::DatabaseUrl;
 pub use state::{RunSummary, Status, Steer};

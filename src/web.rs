@@ -9,6 +9,9 @@ use reqwest::{Certificate, Client, ClientBuilder, Url, redirect};
 
 use crate::error::{Error, ErrorKind, Result};
 
+/// What OpenSSL says of a certificate that it does not trust.
+pub(crate) const UNTRUSTED: &str = "certificate verify failed";
+
 /// An `http://` or `https://` URL. It prints as its scheme, host and port, since anything else may be a secret.
 /// The certificates are its private CAs.
 #[derive(Clone)]
@@ -101,5 +104,5 @@ pub(crate) fn cause(error: reqwest::Error) -> String {
 
 /// Whether a [`cause`] says that the server's certificate was refused, which no retry mends.
 pub(crate) fn is_untrusted(cause: &str) -> bool {
-    cause.contains("certificate verify failed")
+    cause.contains(UNTRUSTED)
 }

@@ -3,7 +3,7 @@
 use super::layout::Tables;
 use super::{Books, KeyedTable, Layout, Purpose};
 use crate::error::{Error, Result};
-use crate::job::{Idempotency, Job, Reconcile, TableName};
+use crate::job::{Idempotency, Job, OWN_TABLE, Reconcile, TableName};
 use crate::record::{Cell, ColumnType, Form, Mapping, Projection};
 use crate::sql::{Access, Column, Session, Table};
 
@@ -12,17 +12,19 @@ impl Books {
     pub async fn open(job: &Job, purpose: Purpose) -> Result<Self> {
         let mut catalog = Catalog::default();
         let idempotency = job.idempotency.as_ref();
-        let mut claims = None;
+        let (mut claims, mut redone) = (None, None);
         if let Some((spec, name)) = idempotency.and_then(|spec| Some((spec, spec.table.as_ref()?))) {
-            claims = match catalog.describe(name).await? {
-                Some(table) => Some((spec, name, table)),
-                None if !spec.is_own_table() => return Err(no_table(name, "idempotency.table")),
-                None if purpose == Purpose::Audit && job.reconcile.is_some() => None,
-                None => {
-                    let remedy = format!("Create it with: kreplay migrate {}", job.path.display());
-                    return Err(Error { remedy, ..no_table(name, "") });
-                }
+            let table = match spec.is_own_table() {
+                true => catalog.own_table(job, name, purpose).await?,
+                false => Some(catalog.require(name, "idempotency.table").await?),
             };
+            claims = table.map(|table| (spec, name, table));
+            if let Some(scope) = spec.redo() {
+                let name =
+                    TableName { name: if spec.is_own_table() { &name.name } else { OWN_TABLE }.into(), ..name.clone() };
+                let table = catalog.own_table(job, &name, purpose).await?;
+                redone = table.map(|table| bind_own_table(&name, table, scope)).transpose()?;
+            }
         }
         let mut target = None;
         if let Some((url, name)) =
@@ -53,9 +55,10 @@ impl Books {
             claims: claims
                 .map(|(spec, name, table)| bind_claims(job, spec, name, table, layout.claimed_by()))
                 .transpose()?,
-            ledger: ledger.map(|(spec, table)| bind_ledger(spec, table, &layout)).transpose()?,
+            ledger: ledger.map(|(spec, table)| bind_ledger(job, spec, table, &layout)).transpose()?,
             target: target.map(|table| columns(&table, &layout.effect).map(|columns| (table, columns))).transpose()?,
             claim_columns,
+            redone,
             layout,
         };
         books.preflight(job, purpose, &mut catalog).await?;
@@ -81,6 +84,17 @@ impl Catalog {
         session.connect().await.map_err(|error| error.while_doing("connect to the database", &table.url))?;
         let described = session.dialect().describe(session, &table.name).await;
         described.map_err(|error| error.while_doing(&format!("describe table {}", table.name), &table.url))
+    }
+
+    /// An audit can do without it, if it has a table of the business to go by.
+    async fn own_table(&mut self, job: &Job, name: &TableName, purpose: Purpose) -> Result<Option<Table>> {
+        match self.describe(name).await? {
+            None if purpose == Purpose::Deliver || job.reconcile.is_none() => Err(Error {
+                remedy: format!("Create it with: kreplay migrate {}", job.path.display()),
+                ..no_table(name, "")
+            }),
+            table => Ok(table),
+        }
     }
 
     async fn require(&mut self, table: &TableName, setting: &str) -> Result<Table> {
@@ -125,25 +139,32 @@ fn constants(table: &Table, key: &Mapping, setting: &str) -> Result<(Vec<Column>
     Ok((columns, row))
 }
 
-fn bind_claims(job: &Job, spec: &Idempotency, name: &TableName, table: Table, key: &Projection) -> Result<KeyedTable> {
-    let (key, fixed) = if spec.is_own_table() {
-        let column = |name| {
-            table
-                .column(name, "idempotency.table")
-                .map(|column| Column { holds: ColumnType::ANY_TEXT, ..column.clone() })
-        };
-        let mut scope = Vec::new();
-        Cell::text(&job.name).push(&mut scope);
-        (vec![column("record_key")?], (vec![column("job")?], scope))
-    } else {
-        (columns(&table, key)?, constants(&table, &spec.key, "idempotency.key")?)
-    };
-    let flags = vec![spec.done.clone(), spec.reclaim.clone()];
-    Ok(KeyedTable::new(name.url.clone(), table, key, fixed, flags, Vec::new()))
+fn version_column(job: &Job, table: &Table) -> Result<Vec<Column>> {
+    let version = job.idempotency.iter().filter_map(Idempotency::version);
+    version.map(|(name, _)| table.column(name, "idempotency.version").cloned()).collect()
 }
 
-fn bind_ledger(spec: &Reconcile, table: Table, layout: &Layout) -> Result<KeyedTable> {
-    let (key, values) = (columns(&table, &layout.key)?, columns(&table, &layout.checked)?);
+fn bind_own_table(name: &TableName, table: Table, scope: &str) -> Result<KeyedTable> {
+    let column = |name| {
+        table.column(name, "idempotency.table").map(|column| Column { holds: ColumnType::ANY_TEXT, ..column.clone() })
+    };
+    let (key, mut fixed) = (vec![column("record_key")?], (vec![column("job")?], Vec::new()));
+    Cell::text(scope).push(&mut fixed.1);
+    Ok(KeyedTable::new(name.url.clone(), table, key, fixed, vec![None, None], Vec::new()))
+}
+
+fn bind_claims(job: &Job, spec: &Idempotency, name: &TableName, table: Table, key: &Projection) -> Result<KeyedTable> {
+    if spec.is_own_table() {
+        return bind_own_table(name, table, &job.name);
+    }
+    let (key, fixed) = (columns(&table, key)?, constants(&table, &spec.key, "idempotency.key")?);
+    let (flags, version) = (vec![spec.done.clone(), spec.reclaim.clone()], version_column(job, &table)?);
+    Ok(KeyedTable::new(name.url.clone(), table, key, fixed, flags, version))
+}
+
+fn bind_ledger(job: &Job, spec: &Reconcile, table: Table, layout: &Layout) -> Result<KeyedTable> {
+    let (key, values) =
+        (columns(&table, &layout.key)?, [columns(&table, &layout.checked)?, version_column(job, &table)?].concat());
     let mut parts = spec.key.clone();
     parts.extend(spec.scope.clone().into_iter().filter(|(name, _)| table.find_column(name).is_some()));
     let fixed = constants(&table, &parts, "reconcile.key")?;

@@ -2,11 +2,12 @@
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::Goal;
 use crate::error::Result;
 use crate::job::{Idempotency, Job};
 use crate::record::{
-    ColumnType, Compiled, Decoded, Decoder, Field, Form, Mapping, Problem, Projection, Record, Role, Row, Scratch,
-    Selected, Selector, number,
+    Cell, ColumnType, Compiled, Decoded, Decoder, Field, Form, Mapping, Problem, Projection, Record, Role, Row,
+    Scratch, Selected, Selector, number,
 };
 use crate::sql::Table;
 
@@ -37,6 +38,7 @@ pub(crate) struct Layout {
     telling: Option<Projection>,
     skips_tombstones: bool,
     pub filter: Option<Compiled>,
+    pub goal: Option<Goal>,
 }
 
 fn project<'a>(
@@ -67,13 +69,6 @@ fn claim_key(decoder: &mut Decoder, spec: &Idempotency, table: Option<&Table>) -
 }
 
 impl Layout {
-    /// For showing records, without a database.
-    pub fn untyped(job: &Job) -> Result<Self> {
-        let mut layout = Self::new(job, Tables::default())?;
-        layout.decoder.want_whole_value();
-        Ok(layout)
-    }
-
     pub(super) fn new(job: &Job, tables: Tables<'_>) -> Result<Self> {
         let mut decoder = Decoder::new(&job.source.key, &job.source.value);
         let filter = job.source.filter.as_ref().map(|filter| decoder.compile(filter));
@@ -83,13 +78,14 @@ impl Layout {
         let from_value: Vec<_> =
             effect.fields.iter().filter(|field| job.claims() && field.selector().reads_value()).cloned().collect();
 
-        let (mut claimed_by, mut claim_values) = (None, Projection::EMPTY);
+        let (mut claimed_by, mut claim_values, mut goal) = (None, Projection::EMPTY, None);
         if let Some(spec) = &job.idempotency {
             claimed_by = Some(claim_key(&mut decoder, spec, tables.claims)?);
-            claim_values = project(&mut decoder, written, &spec.columns, (tables.claims, "idempotency.columns"))?;
+            goal = Goal::of(spec, &mut decoder, tables.claims.or(tables.ledger))?;
+            claim_values = project(&mut decoder, written, spec.filled(), (tables.claims, "idempotency.columns"))?;
             if tables.claims.zip(tables.target).is_some_and(|(claims, target)| claims.sql_name == target.sql_name) {
                 let is_claimed = |name: &str| {
-                    spec.key.keys().chain(spec.columns.keys()).any(|known| known.eq_ignore_ascii_case(name))
+                    spec.key.iter().chain(spec.filled()).any(|(known, _)| known.eq_ignore_ascii_case(name))
                 };
                 claim_values.fields.extend(effect.fields.drain(..).filter(|field| !is_claimed(&field.name)));
             }
@@ -127,6 +123,7 @@ impl Layout {
             skips_tombstones: job.source.skip_tombstones,
             decoder,
             filter,
+            goal,
             key,
             claim_values,
             effect,
@@ -182,9 +179,25 @@ impl Layout {
         };
         let key = write(&self.key)?;
         let claim_key = self.claim_key.as_ref().map_or(Ok(key.clone()), &mut write)?;
-        let parts = [key, claim_key, write(&self.claim_values)?, write(&self.effect)?];
-        let [key, claim_key, claim_values, effect] = parts.map(|part| Row::new(&buffer[part]));
-        Ok(Selected { key, claim_key, claim_values, effect })
+        let (claim_values, effect) = (write(&self.claim_values)?, write(&self.effect)?);
+        self.goal.iter().try_for_each(|goal| goal.write(self, record, buffer))?;
+        let goal = Row::new(&buffer[effect.end..]);
+        let [key, claim_key, claim_values, effect] =
+            [key, claim_key, claim_values, effect].map(|part| Row::new(&buffer[part]));
+        Ok(Selected { key, claim_key, claim_values, effect, goal })
+    }
+
+    /// The first checked column in which a row differs from a record's values, with both values.
+    pub fn difference<'a, 'b>(
+        &self,
+        checked: Row<'a>,
+        mut rows: impl Iterator<Item = Row<'b>>,
+    ) -> Option<(&Field, Cell<'a>, Cell<'b>)> {
+        rows.find_map(|row| {
+            let mut cells =
+                self.checked.fields.iter().zip(checked.zip(row)).map(|(field, (ours, theirs))| (field, ours, theirs));
+            cells.find(|(field, ours, theirs)| !field.column.same(*ours, *theirs))
+        })
     }
 
     /// How many rows the record must have in the reconcile table.

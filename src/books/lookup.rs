@@ -1,12 +1,13 @@
 //! Asks the tables where keys stand, gently: on one connection, for at most `lookup_duty` of the time.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use tokio::time::Instant;
 
 use super::bind::Catalog;
 use super::ranges::RangeLuck;
-use super::{Books, Found, KeyedTable};
+use super::{Books, Found, Goal, KeyedTable, compare_versions};
 use crate::control::Control;
 use crate::error::Result;
 use crate::job::Job;
@@ -21,7 +22,10 @@ pub(crate) enum Standing<'a> {
     Absent,
     /// Its claim is done, and its rows are not there.
     ClaimedOnly,
+    /// Its claim may be taken over: it fits `reclaim`, or has an older version.
     Reclaimable,
+    /// Its claim is done, and the job's `redo` has yet to repair its rows.
+    Redoable,
     /// Its claim fits neither `where` nor `reclaim`.
     InDoubt,
     /// A table cannot tell it from another key, or cannot hold it.
@@ -33,11 +37,12 @@ impl<'a> Standing<'a> {
         "its claim fits neither `where` nor `reclaim`, so the live consumer may be working on it";
 
     /// By the idempotency table alone.
-    pub fn of_claim(table: &KeyedTable, found: &'a Found, asked: usize) -> Self {
+    pub fn of_claim(table: &KeyedTable, found: &'a Found, asked: usize, goal: Row<'_>) -> Self {
         let holds = |row: Row<'_>, flag| row.cell(flag).kind != Kind::Null;
         let mut rows = found.rows(asked);
         match rows.clone().next() {
             None => found.trouble(asked).map_or(Self::Absent, Self::Unfit),
+            Some(row) if !table.values.is_empty() && compare_versions(row, goal).is_lt() => Self::Reclaimable,
             Some(_) if !table.has_conditions() || rows.clone().any(|row| holds(row, 0)) => Self::Booked,
             Some(_) if rows.all(|row| holds(row, 1)) => Self::Reclaimable,
             Some(_) => Self::InDoubt,
@@ -50,6 +55,7 @@ impl<'a> Standing<'a> {
 pub(crate) struct Asked<'a> {
     pub key: Row<'a>,
     pub claim_key: Row<'a>,
+    pub goal: Row<'a>,
 }
 
 /// What one table holds for some of the keys asked for.
@@ -71,6 +77,9 @@ pub(crate) struct Entries {
     books: Arc<Books>,
     ledger: Partial,
     claims: Partial,
+    redone: Partial,
+    /// How each key's rows stand to its goal; empty if the job has none.
+    ages: Vec<Ordering>,
 }
 
 impl Entries {
@@ -83,18 +92,38 @@ impl Entries {
 
     pub fn claim(&self, asked: usize) -> Standing<'_> {
         let claims = self.books.claims.as_ref();
-        claims
-            .map_or(Standing::Absent, |table| Standing::of_claim(table, &self.claims.found, self.claims.number(asked)))
+        claims.map_or(Standing::Absent, |table| {
+            Standing::of_claim(table, &self.claims.found, self.claims.number(asked), Row::default())
+        })
+    }
+
+    /// `Less` if the job would write the key's rows again, and `Greater` if they are newer than its record.
+    pub fn age(&self, asked: usize) -> Ordering {
+        self.ages.get(asked).copied().unwrap_or(Ordering::Equal)
+    }
+
+    fn is_booked(&self, asked: usize) -> bool {
+        self.rows(asked).next().is_some() && self.age(asked).is_ge()
+    }
+
+    fn lacks_rows(&self, asked: usize) -> bool {
+        self.rows(asked).next().is_none() && self.claim(asked) == Standing::Booked
     }
 
     pub fn standing(&self, asked: usize) -> Standing<'_> {
-        if self.rows(asked).next().is_some() {
+        if self.is_booked(asked) {
             return Standing::Booked;
         }
-        match (self.ledger.found.trouble(self.ledger.number(asked)), self.claim(asked)) {
-            (Some(trouble), _) => Standing::Unfit(trouble),
-            (None, Standing::Booked) if self.books.ledger.is_some() => Standing::ClaimedOnly,
-            (None, claim) => claim,
+        let has_rows = self.rows(asked).next().is_some();
+        let is_redone = || self.redone.found.rows(self.redone.number(asked)).next().is_some();
+        match (self.ledger.found.trouble(self.ledger.number(asked)), &self.books.layout.goal, self.claim(asked)) {
+            (Some(trouble), ..) => Standing::Unfit(trouble),
+            (_, Some(Goal::Version(_)), _) if has_rows => Standing::Reclaimable,
+            (_, Some(Goal::Agreement), _) if is_redone() && has_rows => Standing::Booked,
+            (_, Some(Goal::Agreement), _) if is_redone() => Standing::ClaimedOnly,
+            (_, Some(Goal::Agreement), Standing::Booked) => Standing::Redoable,
+            (.., Standing::Booked) if self.books.ledger.is_some() => Standing::ClaimedOnly,
+            (.., claim) => claim,
         }
     }
 }
@@ -102,8 +131,8 @@ impl Entries {
 pub(crate) struct Lookup {
     books: Arc<Books>,
     sessions: Catalog,
-    /// For the reconcile table, and for the claims.
-    luck: [RangeLuck; 2],
+    /// For the reconcile table, the claims, and those of a `redo`.
+    luck: [RangeLuck; 3],
     duty: f64,
     rested_at: Instant,
     retries: u32,
@@ -128,21 +157,33 @@ impl Lookup {
 
     pub async fn entries(&mut self, asked: &[Asked<'_>]) -> Result<Entries> {
         let books = self.books.clone();
-        let mut entries = Entries { books: books.clone(), ledger: Partial::default(), claims: Partial::default() };
-        let keys = || asked.iter().map(|asked| asked.key);
-        entries.ledger = self.find(books.ledger.as_ref(), 0, keys()).await?;
-        let is_open = |index| self.reads_all_claims || entries.rows(index).next().is_none();
-        let open: Vec<_> = asked
-            .iter()
-            .enumerate()
-            .map(|(index, asked)| if is_open(index) { asked.claim_key } else { Row::default() })
+        let (ledger, claims, redone, ages) = Default::default();
+        let mut entries = Entries { books: books.clone(), ledger, claims, redone, ages };
+        self.read_ledger(asked, &mut entries).await?;
+        let is_open = |index| self.reads_all_claims || !entries.is_booked(index);
+        let open: Vec<_> = (0..asked.len())
+            .map(|index| if is_open(index) { asked[index].claim_key } else { Row::default() })
             .collect();
-        entries.claims = self.find(books.claims.as_ref(), 1, open.into_iter()).await?;
+        entries.claims = self.find(books.claims.as_ref(), 1, open.iter().copied()).await?;
+        if let Some(table) = &books.redone {
+            entries.redone = self.find(Some(table), 2, books.redo_keys(open.into_iter()).iter()).await?;
+        }
         // The live consumer may have committed both between the two reads.
-        if (0..asked.len()).any(|index| entries.standing(index) == Standing::ClaimedOnly) {
-            entries.ledger = self.find(books.ledger.as_ref(), 0, keys()).await?;
+        if (0..asked.len()).any(|index| entries.lacks_rows(index)) {
+            self.read_ledger(asked, &mut entries).await?;
         }
         Ok(entries)
+    }
+
+    async fn read_ledger(&mut self, asked: &[Asked<'_>], entries: &mut Entries) -> Result<()> {
+        let books = self.books.clone();
+        entries.ledger = self.find(books.ledger.as_ref(), 0, asked.iter().map(|asked| asked.key)).await?;
+        if let Some(goal) = &books.layout.goal {
+            let age =
+                |(index, asked): (usize, &Asked<'_>)| goal.compare(&books.layout, entries.rows(index), asked.goal);
+            entries.ages = asked.iter().enumerate().map(age).collect();
+        }
+        Ok(())
     }
 
     async fn find(

@@ -20,7 +20,8 @@ impl Books {
             }
             check_status_column(claims, spec)?;
         }
-        for table in self.claims.iter().chain(&self.ledger) {
+        self.redone.iter().try_for_each(check_unique)?;
+        for table in self.claims.iter().chain(&self.ledger).chain(&self.redone) {
             if table.index.is_none() && !allows_scan {
                 let remedy = format!(
                     "Add one: {}; or, if the table is small, set allow_scan = true under [reconcile].",
@@ -50,7 +51,11 @@ impl Books {
         let named: Vec<_> = statements.flat_map(|statement| statement.template.names.clone()).collect();
         let loose = session.dialect().non_transactional(session, &named).await;
         let mut loose = loose.map_err(|error| error.while_doing("read the catalogue", &claims.url))?;
-        let written = [&claims.table].into_iter().chain(self.target.iter().map(|(table, _)| table));
+        let written = [claims]
+            .into_iter()
+            .chain(&self.redone)
+            .map(|keyed| &keyed.table)
+            .chain(self.target.iter().map(|(table, _)| table));
         loose.extend(written.filter(|table| !table.transactional).map(|table| table.name.clone()));
         if let Some(name) = loose.first() {
             return Err(Error::refused(
@@ -69,7 +74,7 @@ impl Books {
             if spec
                 .key
                 .iter()
-                .chain(&spec.columns)
+                .chain(spec.filled())
                 .any(|(known, other)| known.eq_ignore_ascii_case(name) && other != selector)
             {
                 let cause =
@@ -118,7 +123,7 @@ fn check_unique(claims: &KeyedTable) -> Result<()> {
 
 fn check_status_column(claims: &KeyedTable, spec: &Idempotency) -> Result<()> {
     match ["status", "state"].into_iter().find_map(|name| claims.table.find_column(name)) {
-        Some(Column { name, .. }) if spec.done.is_none() => Err(Error::refused(
+        Some(Column { name, .. }) if spec.done.is_none() && spec.version().is_none() => Err(Error::refused(
             format!("{} has a `{name}` column, so a row there may not mean that its key is done", claims.table.name),
             format!(
                 "Say which rows do, as in where = \"{name} = 'DONE'\" under [idempotency]; if all do, where = \"1 = 1\"."

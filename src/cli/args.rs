@@ -101,6 +101,20 @@ pub enum Command {
         /// Stop after so many applied records, and reconcile those
         #[arg(long, value_parser = clap::value_parser!(u64).range(1..), value_name = "N")]
         canary: Option<u64>,
+        /// Share the run among so many processes, each started with this same command
+        #[arg(long, value_name = "N", requires = "yes")]
+        workers: Option<std::num::NonZeroU32>,
+        #[command(flatten)]
+        how: DeliverArgs,
+    },
+    /// Run every due period of the job's schedule that has not succeeded, oldest first
+    #[command(after_help = EXIT_CODES)]
+    Backfill {
+        /// The job file
+        job: PathBuf,
+        /// In place of limit.rate: records a second, or unlimited
+        #[arg(long)]
+        rate: Option<String>,
         #[command(flatten)]
         how: DeliverArgs,
     },

@@ -1,6 +1,7 @@
 //! The command line: the only place that prints.
 
 mod args;
+mod backfill;
 mod demo;
 mod explain;
 mod init;
@@ -10,6 +11,8 @@ mod offsets;
 mod output;
 mod peek;
 mod progress;
+#[cfg(test)]
+mod reference;
 mod run;
 mod runs;
 mod status;
@@ -20,7 +23,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use self::args::{Cli, Command, ReportFormat};
 use self::output::Output;
 use crate::sink::Sinks;
-use crate::{Control, Error, Hints, Options, Result, Run, Steer};
+use crate::{Control, Error, Hints, Job, Options, Overrides, Result, Run, Steer};
 
 /// Runs the command that the process was started with, and exits with its code. Job files may name these sinks.
 pub fn main(sinks: &Sinks) -> ! {
@@ -54,10 +57,16 @@ async fn dispatch(cli: &Cli, sinks: &Sinks, output: Output, watcher: &progress::
         Command::Plan { job, quick } => {
             output.report(&watcher.watch(crate::plan(&job.load(sinks)?, *quick, &options, control)).await?)
         }
-        Command::Run { job, fresh, resume, canary, how } => {
-            let (job, options) =
-                (job.load(sinks)?, Options { fresh: *fresh, resume: *resume, canary: *canary, ..how.options(options) });
+        Command::Run { job, fresh, resume, canary, workers, how } => {
+            let (job, options) = (
+                job.load(sinks)?,
+                Options { fresh: *fresh, resume: *resume, canary: *canary, workers: *workers, ..how.options(options) },
+            );
             run::run(&job, Run::prepare(&job, &options, control), how.yes, how.metrics, output, watcher).await
+        }
+        Command::Backfill { job, rate, how } => {
+            let job = Job::load_with(job, &Overrides { rate: rate.clone(), ..Overrides::default() }, sinks)?;
+            backfill::run(&job, &how.options(options), how, output, watcher).await
         }
         Command::Retry { job, in_doubt, how } => {
             let (job, options) = (job.load(sinks)?, how.options(options));

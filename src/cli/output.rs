@@ -58,7 +58,7 @@ impl Output {
         if error.kind == ErrorKind::Interrupted { 4 } else { 2 }
     }
 
-    fn complain(self, Error { cause, remedy, place, .. }: &Error) {
+    pub fn complain(self, Error { cause, remedy, place, .. }: &Error) {
         if self.json_logs {
             return tracing::error!(
                 remedy,

@@ -14,12 +14,7 @@ pub async fn run(
     output: Output,
     watcher: &Watcher,
 ) -> Result<u8> {
-    if job.uses_stdout() && output.json {
-        return Err(Error::job(
-            "--json and a sink with path = \"-\" both need standard output",
-            "Use --report-dir for the JSON report.",
-        ));
-    }
+    share_stdout(job, output)?;
     let control = watcher.control();
     let run = prepare.await?;
     if let Some(address) = metrics {
@@ -27,7 +22,7 @@ pub async fn run(
     }
     output.aside(&run.plan());
     if !yes {
-        control.until_stopped(confirm()).await?;
+        control.until_stopped(confirm("Replay this window?")).await?;
     }
     let report = watcher.watch(run.execute(control)).await?;
     if job.uses_stdout() {
@@ -37,11 +32,21 @@ pub async fn run(
     output.report(&report)
 }
 
-async fn confirm() -> Result<()> {
+pub fn share_stdout(job: &Job, output: Output) -> Result<()> {
+    if job.uses_stdout() && output.json {
+        return Err(Error::job(
+            "--json and a sink with path = \"-\" both need standard output",
+            "Use --report-dir for the JSON report.",
+        ));
+    }
+    Ok(())
+}
+
+pub async fn confirm(question: &str) -> Result<()> {
     if !io::stdin().is_terminal() {
         return Err(Error::refused("there is no terminal on which to ask before replaying", "Pass --yes."));
     }
-    _ = write!(io::stderr(), "Replay this window? [y/N] ");
+    _ = write!(io::stderr(), "{question} [y/N] ");
     let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next()).await?;
     match answer.and_then(Result::ok).unwrap_or_default().trim().to_lowercase().as_str() {
         "y" | "yes" => Ok(()),

@@ -72,7 +72,7 @@ fn text(status: &JobStatus) -> String {
     format!("{}\n{}", printable(&headline), lines.collect::<String>())
 }
 
-fn details(live: &Live) -> [(&'static str, String); 7] {
+fn details(live: &Live) -> [(&'static str, String); 8] {
     let percent = (live.done * 100).checked_div(live.total).unwrap_or(0);
     let limit =
         live.limit.map_or("no limit".into(), |limit| format!("deliveries limited to {}", thousands(limit.into())));
@@ -90,6 +90,7 @@ fn details(live: &Live) -> [(&'static str, String); 7] {
             format!("{} of {} ({percent}%), {}", thousands(live.done), thousands(live.total), live.phase.name()),
         ),
         ("Rate", format!("{} a second, {limit}", thousands(live.rate))),
+        ("Workers", live.workers.map(|workers| workers.to_string()).unwrap_or_default()),
         ("Left", live.seconds_left.map(|seconds| words::duration(Duration::from_secs(seconds))).unwrap_or_default()),
         ("Records", format!("{} applied, {} failed", thousands(live.applied), thousands(live.failed))),
         (

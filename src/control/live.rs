@@ -38,6 +38,41 @@ pub struct Live {
     pub slowest: Vec<Backlog>,
     /// The guards' last readings.
     pub guards: Vec<GuardReading>,
+    /// How many processes share the run, if it was started with `--workers`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workers: Option<usize>,
+}
+
+impl Live {
+    /// Several workers as one. While any delivers, only the deliveries count as progress.
+    pub(crate) fn of_all(run: String, all: Vec<Self>) -> Self {
+        let phase = all.iter().map(|live| live.phase).max().unwrap_or_default();
+        let busy = || all.iter().filter(|live| live.phase == phase);
+        let [applied, failed] =
+            [|live: &Self| live.applied, |live: &Self| live.failed].map(|count| all.iter().map(count).sum());
+        let done = if phase == Phase::Replaying { applied + failed } else { busy().map(|live| live.done).sum() };
+        let (left, rate) =
+            (busy().map(|live| live.total.saturating_sub(live.done)).sum::<u64>(), busy().map(|live| live.rate).sum());
+        let mut slowest: Vec<_> = busy().flat_map(|live| live.slowest.clone()).collect();
+        slowest.sort_by_key(|backlog| std::cmp::Reverse(backlog.left));
+        slowest.truncate(3);
+        Self {
+            run,
+            phase,
+            done,
+            total: done + left,
+            rate,
+            limit: busy().map(|live| live.limit).max().flatten(),
+            seconds_left: left.checked_div(rate),
+            paused: busy().all(|live| live.paused),
+            waiting: busy().find_map(|live| live.waiting.clone()),
+            applied,
+            failed,
+            slowest,
+            guards: busy().next().map(|live| live.guards.clone()).unwrap_or_default(),
+            workers: Some(all.len()),
+        }
+    }
 }
 
 /// What one partition has left.
@@ -98,11 +133,16 @@ impl Control {
     }
 
     /// Unlike a signal, this never counts as a second request.
+    pub(crate) fn halt(&self) {
+        self.stop.cancel();
+    }
+
+    /// The same, with a reason for the log and the report.
     pub(crate) fn stop_because(&self, reason: String) {
         if !self.is_stopped() {
             tracing::warn!("stopping: {reason}");
             self.gauges().stop_reason = Some(reason);
-            self.stop.cancel();
+            self.halt();
         }
     }
 }

@@ -10,11 +10,12 @@ use tokio_util::sync::CancellationToken;
 
 use self::live::Gauges;
 pub use self::live::{Backlog, GuardReading, Live};
+pub(crate) use self::steering::Portion;
 use self::steering::Steering;
 use crate::error::{Error, Result};
 
 /// What the work is doing.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, serde::Serialize, serde::Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
     /// Nothing that can be counted.
@@ -92,6 +93,11 @@ impl Control {
     /// A handle that stops with this one, and can also be stopped alone.
     pub(crate) fn child(&self) -> Self {
         Self { stop: self.stop.child_token(), second_stop: CancellationToken::new(), ..self.clone() }
+    }
+
+    /// The same, but a second request to stop this one reaches it too.
+    pub(crate) fn branch(&self) -> Self {
+        Self { stop: self.stop.child_token(), ..self.clone() }
     }
 
     /// For the check after a stop: only the next request stops it, and a pause from before does not hold it.

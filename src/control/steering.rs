@@ -16,6 +16,26 @@ pub(crate) struct Steering {
     pub guard_pause: Option<String>,
     /// After this, another process may have taken over the lease.
     pub leased_until: Option<Instant>,
+    /// Set while this process is one of several workers.
+    pub portion: Option<Portion>,
+}
+
+/// A worker's part of the job's limits: as much as it has of the partitions that are left.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Portion {
+    /// The partitions of the workers before it, in an order that all agree on.
+    pub before: u64,
+    pub own: u64,
+    pub all: u64,
+    pub job_rate: Option<NonZeroU32>,
+}
+
+impl Portion {
+    /// The workers' parts add up to exactly `total`.
+    pub fn of(self, total: u64) -> u64 {
+        let up_to = |partitions: u64| (u128::from(total) * u128::from(partitions) / u128::from(self.all.max(1))) as u64;
+        up_to(self.before + self.own) - up_to(self.before)
+    }
 }
 
 impl Steering {
@@ -24,15 +44,28 @@ impl Steering {
         self.rate.unwrap_or(of_job)
     }
 
-    pub fn rate(&self, of_job: Option<NonZeroU32>) -> Option<NonZeroU32> {
+    /// For all workers together.
+    pub fn total_rate(&self, of_job: Option<NonZeroU32>) -> Option<NonZeroU32> {
         self.top_rate(of_job).into_iter().chain(self.guard_rate.as_ref().map(|(rate, _)| *rate)).min()
+    }
+
+    /// For this process.
+    pub fn rate(&self, of_job: Option<NonZeroU32>) -> Option<NonZeroU32> {
+        let own = |total: NonZeroU32| self.portion.map_or(total.get(), |portion| portion.of(total.get().into()) as u32);
+        self.total_rate(of_job).map(|total| NonZeroU32::new(own(total)).unwrap_or(NonZeroU32::MIN))
     }
 
     /// Why nothing may be sent or looked up.
     pub fn pause(&self) -> Option<&str> {
         let is_unleased = self.leased_until.is_some_and(|until| Instant::now() > until);
         let operator = self.paused.then_some("paused by the operator");
-        operator.or(is_unleased.then_some("the state database does not answer")).or(self.guard_pause.as_deref())
+        let has_none = |portion: Portion| {
+            self.total_rate(portion.job_rate).is_some_and(|total| portion.of(total.get().into()) == 0)
+        };
+        operator
+            .or(is_unleased.then_some("the state database does not answer"))
+            .or(self.guard_pause.as_deref())
+            .or(self.portion.is_some_and(has_none).then_some("the other workers use up the rate"))
     }
 }
 

@@ -61,6 +61,7 @@ pub async fn fields(source: &Source, control: &Control) -> Result<Vec<Field>> {
     let latest = |(partition, (start, end)): (&Stretch, (i64, i64))| partition.over(start.max(end - reach)..end);
     let stretches = partitions.iter().zip(starts.into_iter().zip(ends)).map(latest).collect();
     let reading = Reading {
+        recording: None,
         stretches,
         times: Times::default(),
         committed_only: false,

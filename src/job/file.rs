@@ -8,9 +8,6 @@ use toml::{Spanned, Value};
 pub type Text = Spanned<String>;
 pub type Selectors = Spanned<IndexMap<String, Spanned<Value>>>;
 
-/// Keys of the job format that this version does not have, by table. They are refused rather than ignored.
-pub const NOT_BUILT: [(&str, &[&str]); 2] = [("", &["schedule"]), ("idempotency", &["version", "redo"])];
-
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct JobFile {
@@ -23,7 +20,16 @@ pub struct JobFile {
     pub sink: Option<Spanned<de::IgnoredAny>>,
     pub errors: Option<Errors>,
     pub reconcile: Option<Spanned<Reconcile>>,
+    pub schedule: Option<Spanned<Schedule>>,
     pub notify: Option<Notify>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub struct Schedule {
+    pub every: Text,
+    pub since: Spanned<Value>,
+    pub until: Option<Spanned<Value>>,
 }
 
 #[derive(Deserialize)]
@@ -113,6 +119,8 @@ pub struct Idempotency {
     pub done: Option<Text>,
     pub reclaim: Option<Text>,
     pub columns: Option<Selectors>,
+    pub version: Option<Selectors>,
+    pub redo: Option<Text>,
     #[serde(default)]
     pub allow_unmatched: bool,
 }

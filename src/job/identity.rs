@@ -33,9 +33,14 @@ impl Fingerprint {
             ("reconcile key", json!(job.reconcile.as_ref().map(|spec| mapping(&spec.key)))),
             (Self::SINK, json!(job.sink.as_ref().map(|sink| json!([sink.identity(), mapping(&sink.values)])))),
         ];
+        let rewrite = claims.filter(|spec| spec.rewrite.is_some()).map(|spec| {
+            let version = spec.version().map(|(column, selector)| (column, selector.to_string()));
+            ("`version` or `redo`", json!([version, spec.redo()]))
+        });
         Self(
             parts
                 .into_iter()
+                .chain(rewrite)
                 .map(|(name, part)| (name.to_owned(), format!("{:016x}", xxh3_64(part.to_string().as_bytes()))))
                 .collect(),
         )
@@ -43,7 +48,8 @@ impl Fingerprint {
 
     /// The names of the parts that differ.
     pub fn changes_since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = &'a String> {
-        earlier.0.iter().filter(|(name, hash)| self.0.get(*name) != Some(hash)).map(|(name, _)| name)
+        let added = self.0.keys().filter(|name| !earlier.0.contains_key(*name));
+        earlier.0.keys().chain(added).filter(|name| self.0.get(*name) != earlier.0.get(*name))
     }
 }
 

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::file::{JobFile, NOT_BUILT, Text};
+use super::file::{JobFile, Text};
 use crate::error::{Error, Place, Result};
 use crate::words;
 
@@ -27,14 +27,6 @@ pub struct Fault {
 impl Fault {
     pub fn new<T>(place: &Spanned<T>, cause: impl Into<String>, remedy: impl Into<String>) -> Self {
         Self::at(place)(Error::job(cause, remedy))
-    }
-
-    pub fn not_built<T>(place: &Spanned<T>, name: &str) -> Self {
-        Self::new(
-            place,
-            format!("`{name}` is not built yet"),
-            "Remove it: this version of kreplay could not honour it.",
-        )
     }
 
     /// Blames this place, unless it blames one already.
@@ -118,7 +110,6 @@ pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
 
 pub fn read<T>(path: &Path, check: impl FnOnce(JobFile, Option<Spanned<DeValue<'_>>>) -> Check<T>) -> Result<T> {
     with_toml(path, |mut document| {
-        refuse_not_built(document.get_ref())?;
         document.get_mut().iter_mut().try_for_each(|(_, value)| expand(value))?;
         let sink = document.get_ref().get("sink").cloned();
         check(JobFile::deserialize(toml::Deserializer::from(document))?, sink)
@@ -142,18 +133,6 @@ fn with_toml<T>(path: &Path, read: impl FnOnce(Spanned<DeTable<'_>>) -> Check<T>
         place: span.and_then(|span| place(path, &text, span)).map(Box::new),
         ..error
     })
-}
-
-fn refuse_not_built(document: &DeTable<'_>) -> Check<()> {
-    let section = |name: &str| if name.is_empty() { Some(document) } else { document.get(name)?.get_ref().as_table() };
-    for (name, keys) in NOT_BUILT {
-        if let Some(key) =
-            section(name).and_then(|table| table.keys().find(|key| keys.contains(&key.get_ref().as_ref())))
-        {
-            return Err(Fault::not_built(key, format!("{name}.{}", key.get_ref()).trim_start_matches('.')));
-        }
-    }
-    Ok(())
 }
 
 /// Expands inside the parsed strings, so that no variable's value can change the file's structure.

@@ -6,11 +6,15 @@ mod encoding;
 mod export;
 mod file;
 mod guard;
+mod idempotency;
 mod identity;
 mod keystore;
 mod limit;
 mod load;
 mod properties;
+mod reconcile;
+mod rewrite;
+mod schedule;
 mod schema;
 mod sink;
 mod source;
@@ -23,15 +27,19 @@ use std::time::Duration;
 pub(crate) use bound::{Bound, parse_zone};
 pub(crate) use export::{PartitionOffsets, read_export};
 pub(crate) use guard::{Gauge, Guard};
+pub(crate) use idempotency::{Idempotency, OWN_TABLE};
 pub(crate) use identity::Fingerprint;
 pub(crate) use limit::{Limit, parse_rate};
+pub(crate) use reconcile::Reconcile;
+use rewrite::Rewrite;
+pub(crate) use schedule::{Period, Schedule, uncovered};
 pub use schema::schema;
 pub use sink::Order;
 pub(crate) use sink::{
     CommandSpec, Effect, FileFormat, FileSpec, HttpSpec, KafkaSpec, Sink, SinkKind, Statement, Target,
 };
 pub(crate) use source::{Source, is_topic_name};
-pub(crate) use tables::{Idempotency, OWN_TABLE, Reconcile, TableName};
+pub(crate) use tables::TableName;
 pub(crate) use window::{Extent, Gaps, Lateness, Window};
 
 use self::load::{Check, Fault};
@@ -106,7 +114,25 @@ impl Job {
 
     /// Whether its records go to standard output.
     pub fn uses_stdout(&self) -> bool {
-        matches!(self.sink, Some(Sink { kind: SinkKind::File(FileSpec { path: None, .. }), .. }))
+        self.file_sink().is_some_and(|spec| spec.path.is_none())
+    }
+
+    /// The same job for one period of its schedule, which may well be empty.
+    pub(crate) fn for_period(&self, period: Period) -> Self {
+        let mut job = self.clone();
+        if let Some(Sink { kind: SinkKind::File(spec), .. }) = &mut job.sink {
+            spec.name_after(&period);
+        }
+        let extent = Extent::of(&period.times);
+        job.window = Window { extent, period: Some(period), spans_schedule: false, allow_empty: true, ..job.window };
+        job
+    }
+
+    pub(crate) fn file_sink(&self) -> Option<&FileSpec> {
+        match &self.sink.as_ref()?.kind {
+            SinkKind::File(spec) => Some(spec),
+            _ => None,
+        }
     }
 
     /// In words, and without secrets.
@@ -142,9 +168,13 @@ impl Job {
         let base = path.parent().unwrap_or(Path::new(""));
         let name = source::kafka_name(&file.name, "`name`", 200)?;
         let source = Source::check(&file.source, base)?;
-        let window = Window::check(file.window.as_ref(), overrides, &source, base)?;
+        let window = Window::check(file, overrides, &source, base)?;
         let url = tables::url(file.idempotency.as_ref().and_then(|section| section.get_ref().url.as_ref()), base)?;
-        let sink = sink.map(|sink| Sink::check(sink, &source, base, url.as_ref(), sinks)).transpose()?;
+        let mut sink = sink.map(|sink| Sink::check(sink, &source, base, url.as_ref(), sinks)).transpose()?;
+        if let Some(Sink { kind: SinkKind::File(spec), .. }) = &mut sink {
+            spec.check_window(&window).map_err(Fault::near(file.sink.as_ref()))?;
+            window.period.iter().for_each(|period| spec.name_after(period));
+        }
         let idempotency = Idempotency::check(file, url, sink.as_ref(), &source)?;
         let key_reads = |part: fn(&Selector) -> bool| idempotency.iter().flat_map(|spec| spec.key.values()).any(part);
         if source.topics.len() > 1 && key_reads(Selector::reads_offset) && !key_reads(Selector::reads_topic) {
@@ -155,6 +185,11 @@ impl Job {
             return Err(Fault::near(file.idempotency.as_ref())(error));
         }
         let reconcile = Reconcile::check(file, idempotency.as_ref(), sink.as_ref(), &source, base)?;
+        if let Some((spec, rewrite)) = idempotency.as_ref().and_then(|spec| Some((spec, spec.rewrite.as_ref()?))) {
+            rewrite
+                .check_job(spec, sink.as_ref(), reconcile.as_ref())
+                .map_err(Fault::near(file.idempotency.as_ref()))?;
+        }
         let database =
             idempotency.as_ref().and_then(|spec| spec.url.as_ref()).or(reconcile.as_ref().map(|spec| &spec.table.url));
         let guards =

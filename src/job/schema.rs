@@ -46,6 +46,7 @@ pub fn schema() -> Value {
         ("name!", text(), "Names the replay group, and scopes the job's runs"),
         ("source!", source(), "What to read"),
         ("window", window(), "Which records"),
+        ("schedule", schedule(), "Periods for `backfill`, in place of `from` and `to`"),
         ("limit", limit(), "How fast"),
         ("idempotency", idempotency(), "What makes a record unique, and where that is kept"),
         ("sink", sink(), "Where records go"),
@@ -102,6 +103,14 @@ fn window() -> Value {
     ])
 }
 
+fn schedule() -> Value {
+    table(&[
+        ("every!", one_of(&["hour", "day"]), "The length of a period, in `window.timezone`"),
+        ("since!", of("string integer"), "Where the first period begins"),
+        ("until", of("string integer"), "Where the last one ends"),
+    ])
+}
+
 fn limit() -> Value {
     let guard = table(&[
         ("type!", one_of(&["db_load", "sql", "prometheus", "group_lag"]), "What is read every second"),
@@ -130,6 +139,8 @@ fn idempotency() -> Value {
         ("where", text(), "SQL for the rows that count as done"),
         ("reclaim", text(), "SQL for the rows that may be tried again"),
         ("columns", selectors(), "More to fill on a claim"),
+        ("version", selectors(), "Column = selector. A row is written only over an older version"),
+        ("redo", text(), "A label under which rows that differ from `reconcile.compare` are repaired once"),
         ("allow_unmatched", flag(), "Skips the checks that the live consumer's work shows in this table"),
     ])
 }

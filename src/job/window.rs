@@ -11,7 +11,7 @@ use jiff::tz::TimeZone;
 use toml::{Spanned, Value};
 
 use super::load::{Check, Fault, choice};
-use super::{Bound, Overrides, Source, file, parse_zone};
+use super::{Bound, Overrides, Period, Schedule, Source, file, parse_zone};
 use crate::error::{Error, Result};
 
 #[derive(Debug, Clone)]
@@ -21,6 +21,11 @@ pub(crate) struct Window {
     pub lateness: Lateness,
     pub gaps: Gaps,
     pub allow_empty: bool,
+    pub schedule: Option<Schedule>,
+    /// Set if the extent is one period of that.
+    pub period: Option<Period>,
+    /// The extent is all the periods that are due, for a command that only reads.
+    pub spans_schedule: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -45,16 +50,26 @@ pub(crate) enum Gaps {
 }
 
 impl Window {
-    pub(super) fn check(
-        section: Option<&Spanned<file::Window>>,
-        overrides: &Overrides,
-        source: &Source,
-        base: &Path,
-    ) -> Check<Self> {
+    pub(super) fn check(job: &file::JobFile, overrides: &Overrides, source: &Source, base: &Path) -> Check<Self> {
+        let section = job.window.as_ref();
         let file = section.map(Spanned::get_ref);
         let zone = file.and_then(|file| file.timezone.as_ref());
         let zone = zone.map(|zone| parse_zone(zone.get_ref()).map_err(Fault::at(zone))).transpose()?;
+        let lateness = match file.and_then(|file| file.lateness.as_ref()) {
+            Some(text) if text.get_ref() == "unbounded" => Lateness::Unbounded,
+            text => super::duration(text)?.map_or(Lateness::Unset, Lateness::Within),
+        };
+        let schedule =
+            job.schedule.as_ref().map(|section| Schedule::check(section, zone.as_ref(), lateness)).transpose()?;
+        if let Some(bound) =
+            file.and_then(|file| file.from.as_ref().or(file.to.as_ref())).filter(|_| schedule.is_some())
+        {
+            return Err(Fault::new(bound, "[schedule] replaces `from` and `to`", "Remove them, or the schedule."));
+        }
         let now = Timestamp::now();
+        let whole_schedule = schedule
+            .as_ref()
+            .filter(|_| overrides.from.is_none() && overrides.to.is_none() && overrides.only.is_empty());
         let bound = |name: &str, flag: &Option<String>, written: Option<&Spanned<Value>>| {
             let parse = |value: &Value| match Bound::parse(value, zone.as_ref(), &source.topics, base)? {
                 Bound::Time(time, _) if time > now => Err(Error::job(
@@ -75,7 +90,10 @@ impl Window {
                 }
             }
         };
-        let extent = if overrides.only.is_empty() {
+        let extent = if let Some(schedule) = whole_schedule {
+            let last = schedule.due(now).last().or_else(|| schedule.periods().next());
+            Extent::of(&(schedule.since..last.map_or(Timestamp::MAX, |last| last.end)))
+        } else if overrides.only.is_empty() {
             let written_to = file.and_then(|file| file.to.as_ref());
             let from = bound("from", &overrides.from, file.and_then(|file| file.from.as_ref()))?;
             let to = bound("to", &overrides.to, written_to)?;
@@ -90,10 +108,6 @@ impl Window {
         } else {
             only(&overrides.only, &source.topics)?
         };
-        let lateness = match file.and_then(|file| file.lateness.as_ref()) {
-            Some(text) if text.get_ref() == "unbounded" => Lateness::Unbounded,
-            text => super::duration(text)?.map_or(Lateness::Unset, Lateness::Within),
-        };
         let gaps = [("refuse", Gaps::Refuse), ("trust-retention", Gaps::TrustRetention), ("allow", Gaps::Allow)];
         let written_zone = match &extent {
             Extent::Between(Bound::Time(_, Some(offset)), _) | Extent::Between(_, Bound::Time(_, Some(offset))) => {
@@ -101,7 +115,17 @@ impl Window {
             }
             _ => TimeZone::UTC,
         };
+        let period = match (&schedule, &extent) {
+            (Some(schedule), Extent::Between(Bound::Time(from, _), Bound::Time(to, _))) if whole_schedule.is_none() => {
+                let next = schedule.periods().find(|times| times.start >= *from);
+                next.filter(|times| *times == (*from..*to)).map(|times| schedule.period(times, now))
+            }
+            _ => None,
+        };
         Ok(Self {
+            spans_schedule: whole_schedule.is_some(),
+            schedule,
+            period,
             extent,
             zone: zone.unwrap_or(written_zone),
             lateness,
@@ -116,6 +140,9 @@ impl Window {
 }
 
 impl Extent {
+    pub fn of(times: &Range<Timestamp>) -> Self {
+        Self::Between(Bound::Time(times.start, None), Bound::Time(times.end, None))
+    }
     /// The partitions that a bound names.
     pub fn partitions(&self) -> Vec<(String, i32)> {
         let named = |bound: &Bound| {

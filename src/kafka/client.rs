@@ -9,7 +9,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{ClientConfig, ClientContext};
 
-use super::diagnosis;
+use super::diagnosis::{self, Contact};
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::Source;
 
@@ -34,12 +34,18 @@ impl Complaints {
         }
     }
 
-    /// An action that starts with "reach" is the first contact with the brokers.
-    pub fn failure(&self, kind: ErrorKind, action: &str, cause: impl std::fmt::Display, remedy: &str) -> Error {
-        let (last, is_first_contact) = (self.last(), action.starts_with("reach"));
+    pub fn failure(
+        &self,
+        kind: ErrorKind,
+        contact: Contact,
+        action: &str,
+        cause: impl std::fmt::Display,
+        remedy: &str,
+    ) -> Error {
+        let last = self.last();
         let (cause, remedy) = last
             .as_deref()
-            .and_then(|last| diagnosis::of(last, is_first_contact))
+            .and_then(|last| diagnosis::of(last, contact))
             .map_or((cause.to_string(), remedy), |(cause, remedy)| (cause.into(), remedy));
         let detail = last.map(|complaint| format!(" ({complaint})")).unwrap_or_default();
         Error::new(kind, format!("cannot {action}: {cause}{detail}"), remedy)
@@ -93,16 +99,7 @@ pub type Consumer = Handle<BaseConsumer<Complaints>>;
 impl Consumer {
     /// A consumer that never joins `group`, and commits to it only when told. The job's properties override `tuning`.
     pub fn new(source: &Source, group: Option<&str>, committed_only: bool, tuning: &[(&str, String)]) -> Result<Self> {
-        let mut config = config(source, tuning);
-        config.extend(group.map(|group| ("group.id".to_owned(), group.to_owned())));
-        config
-            .set("enable.auto.commit", "false")
-            .set("enable.auto.offset.store", "false")
-            .set("auto.offset.reset", "error")
-            .set("enable.partition.eof", "true")
-            .set("check.crcs", "true")
-            .set("isolation.level", if committed_only { "read_committed" } else { "read_uncommitted" });
-        create(&config)
+        create(&consumer_config(source, group, committed_only, tuning))
     }
 
     /// Takes so many of the client's logs and errors, which would otherwise pile up.
@@ -113,10 +110,14 @@ impl Consumer {
     }
 
     pub fn failure(&self, action: &str, cause: impl std::fmt::Display) -> Error {
+        self.failure_at(Contact::Later, action, cause)
+    }
+
+    pub fn failure_at(&self, contact: Contact, action: &str, cause: impl std::fmt::Display) -> Error {
         self.serve_events(2_000);
 
         let remedy = "Check `source.brokers`, that the brokers are up and this machine reaches them, then run the same command again.";
-        self.context().failure(ErrorKind::Kafka, action, cause, remedy)
+        self.context().failure(ErrorKind::Kafka, contact, action, cause, remedy)
     }
 
     pub fn group_failure(&self, group: &str, error: &KafkaError) -> Error {
@@ -129,17 +130,35 @@ impl Consumer {
     /// The client keeps looking for the coordinator, so a request only times out.
     pub fn is_denied_its_group(&self) -> bool {
         self.serve_events(200);
-        self.context().last().is_some_and(|last| last.contains("Group authorization failed"))
+        self.context().last().is_some_and(|last| diagnosis::denies_group(&last))
     }
 
     pub fn is_misconfigured(&self) -> bool {
         self.serve_events(200);
-        self.context().last().is_some_and(|last| diagnosis::of(&last, false).is_some())
+        self.context().last().is_some_and(|last| diagnosis::of(&last, Contact::Later).is_some())
     }
 }
 
 pub fn code(error: &KafkaError) -> Option<RDKafkaErrorCode> {
     if let KafkaError::AdminOp(code) = error { Some(*code) } else { error.rdkafka_error_code() }
+}
+
+pub fn consumer_config(
+    source: &Source,
+    group: Option<&str>,
+    committed_only: bool,
+    tuning: &[(&str, String)],
+) -> ClientConfig {
+    let mut config = config(source, tuning);
+    config.extend(group.map(|group| ("group.id".to_owned(), group.to_owned())));
+    config
+        .set("enable.auto.commit", "false")
+        .set("enable.auto.offset.store", "false")
+        .set("auto.offset.reset", "error")
+        .set("enable.partition.eof", "true")
+        .set("check.crcs", "true")
+        .set("isolation.level", if committed_only { "read_committed" } else { "read_uncommitted" });
+    config
 }
 
 pub fn config(source: &Source, tuning: &[(&str, String)]) -> ClientConfig {
@@ -162,7 +181,12 @@ pub fn config(source: &Source, tuning: &[(&str, String)]) -> ClientConfig {
 pub fn create<C: ClientContext + Default, T: FromClientConfigAndContext<C> + Send + Sync>(
     config: &ClientConfig,
 ) -> Result<Handle<T>> {
-    config.create_with_context(C::default()).map(|client| Handle(Arc::new(client))).map_err(|error| {
+    create_bare(config, C::default()).map(|client| Handle(Arc::new(client)))
+}
+
+/// For a client that lives on a thread of its own.
+pub fn create_bare<C: ClientContext, T: FromClientConfigAndContext<C>>(config: &ClientConfig, context: C) -> Result<T> {
+    config.create_with_context(context).map_err(|error| {
         // The whole error would quote the setting's value.
         let why = match error {
             KafkaError::ClientConfig(_, _, name, _) => format!("`{name}` is not valid"),

@@ -71,7 +71,9 @@ impl Cluster {
     /// for metadata then waits a second for the next.
     fn described(&self) -> Result<Self> {
         let (consumer, mut cluster) = (&self.consumer, self.clone());
-        let unreachable = |why: &str| consumer.failure(&format!("reach Kafka at {}", self.source.brokers), why);
+        let unreachable = |why: &str| {
+            consumer.failure_at(diagnosis::Contact::First, &format!("reach Kafka at {}", self.source.brokers), why)
+        };
         let ask = |topic: &str| {
             let deadline = Instant::now() + REQUEST_TIMEOUT;
             loop {

@@ -5,6 +5,9 @@ use super::Stretch;
 /// So many records in a row past the lateness end a partition. One alone could be a producer's wrong clock.
 pub(crate) const LATE_STREAK: u32 = 10_000;
 
+/// Fewer unwanted offsets in a row than this are quicker read than skipped.
+pub(crate) const LEAP: i64 = 2_000;
+
 /// The window's limits in epoch milliseconds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Times {
@@ -23,6 +26,27 @@ pub(crate) enum Place {
     Unknown,
     /// Its offset rules it out.
     Outside,
+}
+
+/// The timestamps closest to the window, on each side of it.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Nearest {
+    pub before: Option<i64>,
+    pub after: Option<i64>,
+}
+
+impl Nearest {
+    pub fn note(&mut self, place: Place) {
+        match place {
+            Place::Early(millis) => self.add(Self { before: Some(millis), after: None }),
+            Place::Late(millis) => self.add(Self { before: None, after: Some(millis) }),
+            _ => {}
+        }
+    }
+
+    pub fn add(&mut self, other: Self) {
+        *self = Self { before: self.before.max(other.before), after: self.after.into_iter().chain(other.after).min() };
+    }
 }
 
 impl Times {
@@ -60,6 +84,12 @@ impl Cursor {
     /// Notes that no record before `offset` is still to come. Markers and compaction leave holes, also at the end.
     pub fn reach(&mut self, offset: i64) {
         self.next = self.next.max(offset.min(self.stretch.offsets.end));
+    }
+
+    /// Moves on to the next offset that counts, if that is far off, and returns it.
+    pub fn leap(&mut self) -> Option<i64> {
+        let start = self.stretch.only.iter().find(|range| range.end > self.next)?.start;
+        (start - self.next > LEAP).then(|| self.reach(start)).map(|()| self.next)
     }
 
     pub fn observe(&mut self, offset: i64, timestamp: Option<i64>, times: &Times) -> Place {

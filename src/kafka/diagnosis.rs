@@ -7,7 +7,7 @@ use crate::error::Error;
 /// Words of librdkafka's or OpenSSL's, the cause that they show, and its remedy. The first that fits counts.
 const SIGNS: [(&[&str], &str, &str); 6] = [
     (
-        &["certificate verify failed"],
+        &[crate::web::UNTRUSTED],
         "the broker's certificate is not trusted",
         "Name the trust store or `ssl.ca.location` in `client_config`, and use a host name that the certificate has.",
     ),
@@ -46,9 +46,22 @@ pub fn rank(complaint: &str) -> Option<usize> {
     SIGNS.iter().position(|(words, ..)| words.iter().any(|words| complaint.contains(words)))
 }
 
+/// Whether the brokers have answered this client before.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Contact {
+    First,
+    Later,
+}
+
+pub fn denies_group(complaint: &str) -> bool {
+    complaint.contains("Group authorization failed")
+}
+
 /// The cause and the remedy.
-pub fn of(complaint: &str, is_first_contact: bool) -> Option<(&'static str, &'static str)> {
-    rank(complaint).filter(|rank| is_first_contact || *rank < SURE_SIGNS).map(|rank| (SIGNS[rank].1, SIGNS[rank].2))
+pub fn of(complaint: &str, contact: Contact) -> Option<(&'static str, &'static str)> {
+    rank(complaint)
+        .filter(|rank| contact == Contact::First || *rank < SURE_SIGNS)
+        .map(|rank| (SIGNS[rank].1, SIGNS[rank].2))
 }
 
 pub fn is_denied(code: Option<Code>) -> bool {

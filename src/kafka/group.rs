@@ -1,6 +1,7 @@
 //! The run's own group: the only one that kreplay commits to. Its offsets follow the checkpoint, for lag dashboards.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use rdkafka::Offset;
 use rdkafka::admin::{AdminClient, AdminOptions};
@@ -11,14 +12,25 @@ use tokio::sync::{oneshot, watch};
 use super::Stretch;
 use super::client::{self, Complaints, Consumer, REQUEST_TIMEOUT};
 use super::cluster::list;
+use super::membership::SESSION;
 use crate::error::Result;
 use crate::job::Source;
+
+/// Takes the run's checkpoint. Only the latest matters, so a slow coordinator never holds up the run.
+pub(crate) struct Commits(pub(super) watch::Sender<Vec<i64>>);
+
+impl Commits {
+    pub fn follow(&self, checkpoint: &[i64]) {
+        if *self.0.borrow() != checkpoint {
+            self.0.send_replace(checkpoint.to_vec());
+        }
+    }
+}
 
 pub(crate) struct ReplayGroup {
     name: String,
     source: Arc<Source>,
-    /// Only the latest matters, so a slow coordinator never holds up the run.
-    checkpoint: watch::Sender<Vec<i64>>,
+    pub commits: Commits,
     last_commit: oneshot::Receiver<Result<(), String>>,
 }
 
@@ -39,22 +51,13 @@ impl ReplayGroup {
             }
             _ = done.send(result);
         });
-        Ok(Self { name: name.to_owned(), source: source.clone(), checkpoint, last_commit })
-    }
-
-    pub fn commit(&self, checkpoint: &[i64]) {
-        self.checkpoint.send_if_modified(|last| {
-            last != checkpoint && {
-                checkpoint.clone_into(last);
-                true
-            }
-        });
+        Ok(Self { name: name.to_owned(), source: source.clone(), commits: Commits(checkpoint), last_commit })
     }
 
     /// Waits for the last commit, and deletes the group if asked. Returns a sentence on what did not work.
     pub async fn close(self, delete: bool) -> Option<String> {
-        let Self { name, source, checkpoint, last_commit } = self;
-        drop(checkpoint);
+        let Self { name, source, commits, last_commit } = self;
+        drop(commits);
         let committed = tokio::time::timeout(REQUEST_TIMEOUT, last_commit).await.ok().and_then(Result::ok);
         if delete {
             let failure = delete_group(&source, &name).await.err()?;
@@ -71,8 +74,15 @@ async fn delete_group(source: &Source, name: &str) -> Result<(), String> {
     let admin =
         client::create::<_, AdminClient<Complaints>>(&client::config(source, &[])).map_err(|error| error.cause)?;
     let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT));
-    match admin.delete_groups(&[name], &options).await.map_err(|error| error.to_string())?.pop() {
-        Some(Err((_, code))) if code != RDKafkaErrorCode::GroupIdNotFound => Err(code.to_string()),
-        _ => Ok(()),
+    // A dead worker stays a member until its session is over.
+    let deadline = Instant::now() + 2 * SESSION;
+    loop {
+        match admin.delete_groups(&[name], &options).await.map_err(|error| error.to_string())?.pop() {
+            Some(Err((_, RDKafkaErrorCode::NonEmptyGroup))) if Instant::now() < deadline => {
+                tokio::time::sleep(Duration::from_millis(100)).await
+            }
+            Some(Err((_, code))) if code != RDKafkaErrorCode::GroupIdNotFound => return Err(code.to_string()),
+            _ => return Ok(()),
+        }
     }
 }

@@ -8,6 +8,8 @@ mod cursor;
 mod diagnosis;
 mod group;
 mod lag;
+mod membership;
+mod pass;
 mod publisher;
 #[allow(unsafe_code)]
 mod raw;
@@ -18,9 +20,10 @@ use std::ops::Range;
 
 pub(crate) use admin::Member;
 pub(crate) use cluster::{Cluster, Seek, TopicSettings};
-pub(crate) use cursor::{LATE_STREAK, Place, Times};
-pub(crate) use group::ReplayGroup;
+pub(crate) use cursor::{LEAP, Nearest, Place, Times};
+pub(crate) use group::{Commits, ReplayGroup};
 pub(crate) use lag::GroupLag;
+pub(crate) use membership::Membership;
 pub(crate) use publisher::{Outgoing, Publisher};
 pub(crate) use reader::{Coverage, Reader, Reading};
 
@@ -38,6 +41,11 @@ pub(crate) struct Stretch {
 impl Stretch {
     pub fn new(topic: &str, partition: i32, offsets: Range<i64>) -> Self {
         Self { topic: topic.to_owned(), partition, offsets, only: Vec::new() }
+    }
+
+    /// Topic and partition, by slot.
+    pub fn names(all: &[Self]) -> std::sync::Arc<[(String, i32)]> {
+        all.iter().map(|stretch| (stretch.topic.clone(), stretch.partition)).collect()
     }
 
     /// The same partition, between other offsets.

@@ -9,6 +9,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{BaseProducer, DeliveryResult, Producer as _, ProducerContext};
 
 use super::client::{self, Complaints, Handle, REQUEST_TIMEOUT};
+use super::diagnosis::Contact;
 use super::raw;
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::Source;
@@ -103,10 +104,15 @@ impl Publisher {
     }
 
     pub fn failure(&self, action: &str, cause: impl std::fmt::Display) -> Error {
+        self.failure_at(Contact::Later, action, cause)
+    }
+
+    fn failure_at(&self, contact: Contact, action: &str, cause: impl std::fmt::Display) -> Error {
         (0..2_000).for_each(|_| self.producer.poll(Duration::ZERO));
         let remedy = "Check that those brokers are up, and that this client may write the topic, then run the same command again.";
         self.producer.context().complaints.failure(
             ErrorKind::Sink,
+            contact,
             &format!("{action} at {}", self.brokers),
             cause,
             remedy,
@@ -115,7 +121,7 @@ impl Publisher {
 
     /// It blocks.
     pub fn reach(&self) -> Result<()> {
-        self.cluster_id().map(drop).ok_or_else(|| self.failure("reach Kafka", "no broker answered"))
+        self.cluster_id().map(drop).ok_or_else(|| self.failure_at(Contact::First, "reach Kafka", "no broker answered"))
     }
 
     /// `None` if there is no such topic, and an error if this client may not write it. It blocks.

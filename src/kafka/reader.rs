@@ -1,6 +1,5 @@
 //! Reads stretches of partitions to their ends, and says what it could not read. It blocks, so it gets a thread.
 
-use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,18 +7,18 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use rdkafka::Offset;
 use rdkafka::consumer::Consumer as _;
-use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::client::{Consumer, REQUEST_TIMEOUT};
-use super::cluster::{list, offsets};
-use super::cursor::{Cursor, Place};
-use super::raw::{Message, Queue};
-use super::{Stretch, Times, diagnosis};
+use super::client::Consumer;
+use super::cluster::list;
+use super::cursor::{Cursor, LATE_STREAK, Place};
+use super::pass::{Pass, wait_for};
+use super::raw::Queue;
+use super::{Nearest, Stretch, Times};
 use crate::control::Control;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::job::Source;
 use crate::limit::BytePace;
-use crate::record::{Cell, Kind, OffsetSet, Position, Record, Row};
+use crate::record::{Chunk, OffsetSet, Record};
 use crate::words;
 
 const POLL_WAIT: Duration = Duration::from_millis(20);
@@ -38,6 +37,8 @@ pub(crate) struct Reading {
     /// The records are wanted slowly, so a full queue need not be watched closely.
     pub paced: bool,
     pub stall_timeout: Duration,
+    /// The window's records, if they have been read ahead.
+    pub recording: Option<Arc<Chunk>>,
 }
 
 /// What a reading did and did not see.
@@ -49,8 +50,20 @@ pub(crate) struct Coverage {
     pub given_up: Vec<Stretch>,
     /// Records with no timestamp.
     pub unplaced: OffsetSet,
-    /// The timestamps closest to the window, before and after it.
-    pub nearest: (Option<i64>, Option<i64>),
+
+    pub nearest: Nearest,
+}
+
+impl Coverage {
+    /// The caveat for what `lateness` left unread.
+    pub fn unread(&self) -> Option<String> {
+        let (streak, unread) = (words::thousands(LATE_STREAK.into()), words::list(&self.given_up));
+        (!unread.is_empty()).then(|| {
+            format!(
+                "Reading ended after {streak} records in a row past the window and its lateness. Not read: {unread}."
+            )
+        })
+    }
 }
 
 /// Takes what a reading finds.
@@ -84,6 +97,9 @@ impl Reading {
     pub fn run(&self, source: &Source, control: &Control, reader: &mut impl Reader) -> Result<Coverage> {
         if self.offsets() == 0 {
             return Ok(Coverage::default());
+        }
+        if let Some(recording) = &self.recording {
+            return self.play(recording, control, reader);
         }
         // librdkafka wants a group even for reading assigned partitions; one that gets no commit never comes to exist.
         let unused_group = format!("{}read-only", source.group_prefix);
@@ -120,7 +136,7 @@ impl Reading {
                 pass.follow_positions();
                 last_housekeeping = Instant::now();
             }
-            pass.retire_finished();
+            pass.skip_unwanted();
             if reader.between(messages.is_empty() || pace.is_some(), pass.reached())?.is_break() {
                 break;
             }
@@ -130,6 +146,18 @@ impl Reading {
             }
         }
         Ok(pass.into_coverage())
+    }
+
+    fn play(&self, recording: &Chunk, control: &Control, reader: &mut impl Reader) -> Result<Coverage> {
+        let mut cursors: Vec<_> = self.stretches.iter().cloned().map(Cursor::new).collect();
+        for item in (0..recording.len()).map(|index| recording.item(index)) {
+            control.check()?;
+            let (slot, record) = (item.position().slot, item.record());
+            if cursors[slot].observe(record.offset, record.timestamp, &self.times) == Place::Inside {
+                reader.record(slot, record)?;
+            }
+        }
+        reader.between(true, self.stretches.iter().map(|stretch| stretch.offsets.end)).map(|_| Coverage::default())
     }
 
     fn tuning(&self) -> Vec<(&'static str, String)> {
@@ -147,205 +175,5 @@ impl Reading {
             ("socket.timeout.ms", 15_000),
         ];
         settings.map(|(name, value)| (name, value.to_string())).into()
-    }
-}
-
-fn wait_for(control: &Control, work: impl Future<Output = Result<()>>) -> Result<()> {
-    tokio::runtime::Handle::try_current().map_err(Error::internal)?.block_on(control.until_stopped(work))
-}
-
-/// One reading under way.
-struct Pass<'a> {
-    reading: &'a Reading,
-    consumer: &'a Consumer,
-    source: &'a Source,
-    control: &'a Control,
-    /// The ids of the last key's and value's schemas, which the registry is known to have.
-    last_schemas: [Option<u32>; 2],
-    cursors: Vec<Cursor>,
-    unfinished: Vec<usize>,
-    slots: HashMap<(usize, i32), usize>,
-    last_origin: Option<((usize, i32), usize)>,
-    /// Offsets passed, in all partitions.
-    advanced: i64,
-    headers: Vec<u8>,
-    last_error: Option<String>,
-    coverage: Coverage,
-}
-
-impl<'a> Pass<'a> {
-    fn new(reading: &'a Reading, consumer: &'a Consumer, source: &'a Source, control: &'a Control) -> Self {
-        let cursors: Vec<_> = reading.stretches.iter().cloned().map(Cursor::new).collect();
-        let unfinished = (0..cursors.len()).filter(|&slot| !cursors[slot].is_done()).collect();
-        let (slots, headers, coverage) = Default::default();
-        Self {
-            reading,
-            consumer,
-            source,
-            control,
-            last_schemas: [None; 2],
-            cursors,
-            unfinished,
-            slots,
-            last_origin: None,
-            advanced: 0,
-            headers,
-            last_error: None,
-            coverage,
-        }
-    }
-
-    fn reached(&self) -> impl Iterator<Item = i64> {
-        self.cursors.iter().enumerate().map(|(slot, cursor)| match self.coverage.unplaced.span(slot) {
-            Some(unplaced) => unplaced.start,
-            None => cursor.gave_up_at.unwrap_or(cursor.next),
-        })
-    }
-
-    fn slot(&mut self, message: &Message) -> Option<usize> {
-        let origin = message.origin();
-        if self.last_origin.is_none_or(|(last, _)| last != origin) {
-            let is_it =
-                |stretch: &Stretch| stretch.partition == origin.1 && stretch.topic.as_bytes() == message.topic();
-            let slot = self.slots.get(&origin).copied().or_else(|| self.reading.stretches.iter().position(is_it))?;
-            self.slots.insert(origin, slot);
-            self.last_origin = Some((origin, slot));
-        }
-        self.last_origin.map(|(_, slot)| slot)
-    }
-
-    fn take(&mut self, message: &Message, reader: &mut impl Reader) -> Result<()> {
-        let slot = self
-            .slot(message)
-            .ok_or_else(|| Error::internal("a record came from a partition that was not assigned"))?;
-        if let Some(code) = message.error() {
-            return self.take_error(slot, code, message);
-        }
-        let (offset, timestamp) = (message.offset(), message.timestamp());
-        let cursor = &mut self.cursors[slot];
-        self.advanced += i64::from(!cursor.is_done());
-        let (before, after) = &mut self.coverage.nearest;
-        match cursor.observe(offset, timestamp, &self.reading.times) {
-            Place::Outside => {}
-            Place::Early(millis) => *before = (*before).max(Some(millis)),
-            Place::Late(millis) => *after = Some(after.map_or(millis, |nearest| nearest.min(millis))),
-            Place::Unknown => self.coverage.unplaced.insert(Position { slot, offset }),
-            Place::Inside => {
-                let parts = [(&self.source.key, message.key()), (&self.source.value, message.value())];
-                for ((encoding, bytes), last) in parts.into_iter().zip(&mut self.last_schemas) {
-                    if let Some((registry, id)) = encoding.needs(bytes)
-                        && last.replace(id) != Some(id)
-                        && !registry.knows(id)
-                    {
-                        wait_for(self.control, registry.learn(id, self.reading.stall_timeout))?;
-                    }
-                }
-                self.headers.clear();
-                if self.reading.headers {
-                    message.each_header(|name, value| {
-                        Cell::new(Kind::Bytes, name).push(&mut self.headers);
-                        Cell::or_null(Kind::Bytes, value).push(&mut self.headers);
-                    });
-                }
-                let (topic, partition, headers) =
-                    (&cursor.stretch.topic, cursor.stretch.partition, Row::new(&self.headers));
-                reader.record(
-                    slot,
-                    Record { topic, partition, offset, timestamp, key: message.key(), value: message.value(), headers },
-                )?;
-            }
-        }
-        Ok(())
-    }
-
-    fn take_error(&mut self, slot: usize, code: Code, message: &Message) -> Result<()> {
-        let cursor = &mut self.cursors[slot];
-        let detail = String::from_utf8_lossy(message.value().unwrap_or_default());
-        let rest = cursor.stretch.over(cursor.next..cursor.stretch.offsets.end);
-        match code {
-            _ if cursor.is_done() => {}
-            Code::PartitionEOF => cursor.reach(message.offset()),
-            Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::LogTruncation => {
-                return Err(self.lost(rest, &detail));
-            }
-            Code::TopicAuthorizationFailed => return Err(diagnosis::denied("Read", &format!("topic {}", rest.topic))),
-            // What a restarting broker says; librdkafka tries again from the same offset.
-            Code::UnknownTopicOrPartition
-            | Code::UnknownPartition
-            | Code::UnknownTopic
-            | Code::UnknownTopicId
-            | Code::BrokerTransportFailure => {
-                self.last_error = Some(detail.into_owned());
-            }
-            // Anything else may have skipped records, as a bad checksum does.
-            _ => {
-                let remedy = "Check the partition's health, then run the same command again.";
-                return Err(Error::new(ErrorKind::Kafka, format!("cannot read {rest}: {code}: {detail}"), remedy));
-            }
-        }
-        Ok(())
-    }
-
-    fn lost(&self, rest: Stretch, detail: &str) -> Error {
-        let cause = match self.consumer.fetch_watermarks(&rest.topic, rest.partition, REQUEST_TIMEOUT) {
-            Ok((start, _)) if start > rest.offsets.start => {
-                format!(
-                    "records were deleted before they could be read: {}",
-                    rest.over(rest.offsets.start..start.min(rest.offsets.end))
-                )
-            }
-            _ => format!("the log no longer holds {rest}: {detail}"),
-        };
-        let remedy = "Raise the topic's retention. To go on with what is left, set gaps = \"allow\" under [window] and run the same command again.";
-        Error::new(ErrorKind::Kafka, cause, remedy)
-    }
-
-    /// The client's position also moves over transaction markers, which come as no record.
-    fn follow_positions(&mut self) {
-        self.consumer.serve_events(16);
-        let stretches: Vec<_> = self.unfinished.iter().map(|&slot| self.cursors[slot].stretch.clone()).collect();
-        let positions =
-            self.consumer.position().and_then(|positions| offsets(&positions, &stretches)).unwrap_or_default();
-        for (&slot, position) in self.unfinished.iter().zip(positions) {
-            let cursor = &mut self.cursors[slot];
-            self.advanced += i64::from(position > Some(cursor.next));
-            cursor.reach(position.unwrap_or_default());
-        }
-    }
-
-    fn retire_finished(&mut self) {
-        let finished: Vec<_> = self.unfinished.extract_if(.., |slot| self.cursors[*slot].is_done()).collect();
-        if !finished.is_empty() && !self.unfinished.is_empty() {
-            // Only to spare the brokers: what a finished partition still sends is ignored.
-            _ = list(finished.iter().map(|&slot| &self.cursors[slot].stretch), |_| Offset::Invalid)
-                .and_then(|list| self.consumer.pause(&list));
-        }
-    }
-
-    /// Silence is never taken for the end: it is an open transaction, or a failure.
-    fn give_up_waiting(&mut self) -> Result<()> {
-        let waiting: Vec<_> = self.unfinished.drain(..).map(|slot| &self.cursors[slot]).collect();
-        let rests = waiting.iter().map(|cursor| cursor.stretch.over(cursor.next..cursor.stretch.offsets.end));
-        // For a client that reads only committed records, the end is where the first open transaction starts.
-        let stable_end = |stretch: &Stretch| {
-            self.consumer.fetch_watermarks(&stretch.topic, stretch.partition, REQUEST_TIMEOUT).map(|(_, end)| end)
-        };
-        if waiting.iter().all(|cursor| {
-            self.reading.committed_only && stable_end(&cursor.stretch).is_ok_and(|end| end <= cursor.next)
-        }) {
-            self.coverage.held_back = rests.collect();
-            return Ok(());
-        }
-        let why = self.last_error.as_ref().map(|error| format!(", after: {error}")).unwrap_or_default();
-        let cause = format!("nothing came for {}{why}", words::duration(self.reading.stall_timeout));
-        Err(self.consumer.failure(&format!("read {}", words::list(rests)), cause))
-    }
-
-    fn into_coverage(self) -> Coverage {
-        let given_up = self
-            .cursors
-            .iter()
-            .filter_map(|cursor| Some(cursor.stretch.over(cursor.gave_up_at?..cursor.stretch.offsets.end)));
-        Coverage { given_up: given_up.collect(), ..self.coverage }
     }
 }

@@ -3,7 +3,7 @@
 mod bytes;
 mod ledger;
 
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -20,6 +20,19 @@ pub(crate) fn backoff(earlier_failures: u32) -> Duration {
         .mul_f64(0.8 + fastrand::f64() * 0.2)
 }
 
+/// The buckets of one process. They outlast a delivery, so that the next does not begin with a burst.
+#[derive(Clone)]
+pub(crate) struct Paces {
+    pub records: Arc<Pace>,
+    pub bytes: Option<Arc<BytePace>>,
+}
+
+impl Paces {
+    pub fn new(bytes_per_second: Option<NonZeroU64>) -> Self {
+        Self { records: Arc::default(), bytes: bytes_per_second.map(BytePace::new).map(Arc::new) }
+    }
+}
+
 /// Lets at most `rate + max(1, rate / 20)` records arrive in any second.
 ///
 /// The bucket spaces the sends. That is not enough: what a stalled destination holds up arrives together with what
@@ -27,6 +40,8 @@ pub(crate) fn backoff(earlier_failures: u32) -> Duration {
 #[derive(Default)]
 pub(crate) struct Pace {
     ledger: Mutex<Ledger>,
+    /// Its rate is part of a larger one, so it may not take the one spare record for itself.
+    is_shared: bool,
     /// With its rate. Waiting for the lock is first come, first served, so small batches cannot starve a large one.
     bucket: tokio::sync::Mutex<Option<(NonZeroU32, DefaultDirectRateLimiter)>>,
 }
@@ -41,6 +56,10 @@ pub(crate) struct Permit {
 }
 
 impl Pace {
+    pub fn shared() -> Self {
+        Self { is_shared: true, ..Self::default() }
+    }
+
     /// Half the burst: a timer that wakes late then loses no tokens.
     pub fn most_batch(rate: NonZeroU32) -> u32 {
         (rate.get() / 40).max(1)
@@ -74,7 +93,7 @@ impl Pace {
             });
             let room_in = self.ledger().wait_for(
                 records.get(),
-                u64::from(rate.get()) + u64::from(rate.get() / 20).max(1),
+                u64::from(rate.get()) + u64::from(rate.get() / 20).max((!self.is_shared).into()),
                 Instant::now(),
             );
             match room_in.or_else(|| Some(tokens.check_n(records).ok()?.err()?.wait_time_from(tokens.clock().now()))) {

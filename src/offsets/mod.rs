@@ -3,7 +3,7 @@
 mod backup;
 mod target;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use serde::Serialize;
@@ -152,10 +152,15 @@ impl Found {
         chosen.dedup();
         let starts = self.cluster.edges(&chosen, Seek::LogStart).await?;
         let ends = self.cluster.edges(&chosen, Seek::LogEnd).await?;
+        let name = |at: &Stretch| (at.topic.clone(), at.partition);
+        let committed: BTreeMap<_, _> = self.committed.iter().map(|at| (name(at), at.offsets.start)).collect();
+        let members: BTreeMap<_, _> = self
+            .members
+            .iter()
+            .flat_map(|member| member.partitions.iter().map(move |own| (name(own), member)))
+            .collect();
         let position = |((place, log_start), log_end): ((Stretch, i64), i64)| {
-            let committed = self.committed.iter().find(|at| at.is_in_partition_of(&place)).map(|at| at.offsets.start);
-            let member =
-                self.members.iter().find(|member| member.partitions.iter().any(|own| own.is_in_partition_of(&place)));
+            let (committed, member) = (committed.get(&name(&place)).copied(), members.get(&name(&place)));
             Position {
                 topic: place.topic,
                 partition: place.partition,

@@ -13,7 +13,7 @@ use crate::kafka::{Cluster, Seek, Stretch, Times};
 const BROKER_LATENESS: Duration = Duration::from_secs(60);
 
 /// A start may still lie before the log's; a time that matched nothing gives the log's end.
-pub(super) async fn resolve(job: &Job, cluster: &Cluster, log: &Log, topic_id: String) -> Result<Plan> {
+pub(super) async fn resolve(job: &Job, cluster: &Cluster, log: &Log) -> Result<Plan> {
     let (mut stretches, mut times) = (log.whole.clone(), Times::default());
     let likely_ends = match &job.window.extent {
         Extent::Only(ranges) => {
@@ -56,20 +56,11 @@ pub(super) async fn resolve(job: &Job, cluster: &Cluster, log: &Log, topic_id: S
             ends
         }
     };
-    Ok(Plan {
-        planned_at: log.now,
-        topic_id,
-        stretches,
-        likely_ends,
-        times,
-        largest_record: 0,
-        gaps: Vec::new(),
-        caveats: Vec::new(),
-    })
+    Ok(Plan { planned_at: log.now, topic_id: log.topic_id.clone(), stretches, likely_ends, times, ..Plan::default() })
 }
 
 /// The first whole millisecond at or after the time, so that `from <= timestamp < to` keeps its meaning.
-fn millis(time: Timestamp) -> i64 {
+pub(crate) fn millis(time: Timestamp) -> i64 {
     time.as_millisecond() + i64::from(time.subsec_nanosecond() % 1_000_000 != 0)
 }
 

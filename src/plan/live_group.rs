@@ -8,6 +8,7 @@ use crate::control::Control;
 use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::kafka::Cluster;
+use crate::record::Row;
 use crate::words;
 
 /// Refuses a job that would book the live consumer's records again. Returns notes for the plan.
@@ -39,7 +40,8 @@ pub(super) async fn check(
             "Wait until it has passed the window, or claim in the table that it uses. If it will never book them, set allow_unmatched = true under [idempotency].",
         ));
     }
-    let asked: Vec<_> = sample.earlier_keys().map(|(key, claim_key)| Asked { key, claim_key }).collect();
+    let asked: Vec<_> =
+        sample.earlier_keys().map(|(key, claim_key)| Asked { key, claim_key, goal: Row::default() }).collect();
     if asked.is_empty() {
         notes.push("No record from before the window could show that the key matches the live consumer's.".into());
         return Ok(notes);

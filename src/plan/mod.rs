@@ -1,5 +1,6 @@
 //! From a window to frozen ranges of offsets, and the preflight that needs the brokers.
 
+mod atlas;
 mod bounds;
 mod gaps;
 mod live_group;
@@ -11,6 +12,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::atlas::Atlas;
+pub(crate) use self::bounds::millis;
 pub(crate) use self::gaps::lost_heads;
 pub(crate) use self::probe::Sample;
 use crate::books::{Books, Purpose};
@@ -18,6 +21,7 @@ use crate::control::Control;
 use crate::error::{Error, Result};
 use crate::job::{Extent, Job, Lateness, Source};
 use crate::kafka::{Cluster, Reading, Seek, Stretch, Times, TopicSettings};
+use crate::record::Chunk;
 use crate::words;
 
 /// A tail above both of these is refused until the job says how late a record can be.
@@ -25,7 +29,7 @@ const MOST_TAIL: u64 = 50_000_000;
 const MOST_TAIL_PER_RECORD: u64 = 10;
 
 /// What a run reads. It is frozen before the first delivery, and the state database stores it.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Plan {
     pub planned_at: Timestamp,
     pub topic_id: String,
@@ -38,6 +42,9 @@ pub(crate) struct Plan {
     /// Why part of the window may be gone. Any of these makes the verdict `incomplete`.
     pub gaps: Vec<String>,
     pub caveats: Vec<String>,
+    /// The records of a small period, read together with its neighbours'.
+    #[serde(skip)]
+    pub recording: Option<Arc<Chunk>>,
 }
 
 /// A new plan, and what was learnt on the way.
@@ -46,20 +53,79 @@ pub(crate) struct Planned {
     pub sample: Sample,
     /// What the operator should know before saying yes.
     pub notes: Vec<String>,
+    /// The window's records, if planning has counted them.
+    pub counted: u64,
 }
 
 /// The topic at the moment of planning.
 struct Log {
     /// Each partition of the job, from its first offset to its end.
     whole: Vec<Stretch>,
+    /// Where each one's first open transaction starts, or else its end.
+    stable_ends: Vec<i64>,
+    topic_id: String,
     settings: Option<TopicSettings>,
     now: Timestamp,
     source: Arc<Source>,
 }
 
 impl Log {
+    async fn freeze(job: &Job, cluster: &Cluster) -> Result<Self> {
+        let (partitions, now) = (partitions(job, cluster)?, Timestamp::now());
+        // The start first: an end read before it could already be behind it.
+        let starts = cluster.edges(&partitions, Seek::LogStart).await?;
+        let (ends, stable_ends, topic_id, settings) = tokio::join!(
+            cluster.edges(&partitions, Seek::LogEnd),
+            cluster.edges(&partitions, Seek::StableEnd),
+            cluster.topic_id(),
+            cluster.settings()
+        );
+        let whole =
+            partitions.iter().zip(starts).zip(ends?).map(|((partition, start), end)| partition.over(start..end));
+        Ok(Self {
+            whole: whole.collect(),
+            topic_id: topic_id?,
+            stable_ends: stable_ends?,
+            settings,
+            now,
+            source: cluster.source.clone(),
+        })
+    }
+
     fn name(&self, stretch: &Stretch) -> String {
         self.source.partition_name(&stretch.topic, stretch.partition)
+    }
+}
+
+/// A window's offsets, before the preflight has judged them.
+#[derive(Clone)]
+struct Outline {
+    log: Arc<Log>,
+    plan: Plan,
+    sample: Sample,
+    /// For each partition, whether a record older than the window survives.
+    has_older: Vec<bool>,
+}
+
+impl Outline {
+    async fn draw(job: &Job, cluster: &Cluster, books: &Arc<Books>, control: &Control) -> Result<Self> {
+        let log = Log::freeze(job, cluster).await?;
+        let mut plan = bounds::resolve(job, cluster, &log).await?;
+        let (sample, has_older) = probe::cross_check(&mut plan, &log, cluster, books, control).await?;
+        Ok(Self { log: Arc::new(log), plan, sample, has_older })
+    }
+
+    async fn judge(self, job: &Job, cluster: &Cluster, books: &Arc<Books>, purpose: Purpose) -> Result<Planned> {
+        let Self { log, mut plan, sample, has_older } = self;
+        gaps::check(job, &mut plan, &log, &has_older)?;
+        if plan.times.give_up.is_none() && job.window.lateness == Lateness::Unset {
+            plan.refuse_long_tail()?;
+        }
+        let mut notes = notes::gather(job, &mut plan, &log);
+        if purpose == Purpose::Deliver {
+            notes.extend(live_group::check(job, &plan, cluster, books, &sample).await?);
+        }
+        Ok(Planned { plan, sample, notes, counted: 0 })
     }
 }
 
@@ -71,31 +137,7 @@ impl Plan {
         purpose: Purpose,
         control: &Control,
     ) -> Result<Planned> {
-        let partitions = partitions(job, cluster)?;
-        let now = Timestamp::now();
-        // The start first: an end read before it could already be behind it.
-        let starts = cluster.edges(&partitions, Seek::LogStart).await?;
-        let (ends, stable_ends, topic_id, settings) = tokio::join!(
-            cluster.edges(&partitions, Seek::LogEnd),
-            cluster.edges(&partitions, Seek::StableEnd),
-            cluster.topic_id(),
-            cluster.settings()
-        );
-        let whole =
-            partitions.iter().zip(starts).zip(ends?).map(|((partition, start), end)| partition.over(start..end));
-        let log = Log { whole: whole.collect(), settings, now, source: cluster.source.clone() };
-
-        let mut plan = bounds::resolve(job, cluster, &log, topic_id?).await?;
-        let (sample, has_older) = probe::cross_check(&mut plan, &log, cluster, books, control).await?;
-        gaps::check(job, &mut plan, &log, &has_older)?;
-        if plan.times.give_up.is_none() && job.window.lateness == Lateness::Unset {
-            plan.refuse_long_tail()?;
-        }
-        let mut notes = notes::gather(job, &mut plan, &log, &stable_ends?);
-        if purpose == Purpose::Deliver {
-            notes.extend(live_group::check(job, &plan, cluster, books, &sample).await?);
-        }
-        Ok(Planned { plan, sample, notes })
+        Outline::draw(job, cluster, books, control).await?.judge(job, cluster, books, purpose).await
     }
 
     /// Offsets that are likely to be in the window. Markers and compaction make this more than its records.
@@ -158,6 +200,7 @@ impl Plan {
             largest_record: self.largest_record,
             paced: false,
             stall_timeout: job.source.stall_timeout,
+            recording: self.recording.clone(),
         }
     }
 

@@ -10,7 +10,7 @@ use crate::words;
 const MARGIN: Duration = Duration::from_secs(3_600);
 
 /// Also adds to the plan's caveats what will still hold at the verdict.
-pub(super) fn gather(job: &Job, plan: &mut Plan, log: &Log, stable_ends: &[i64]) -> Vec<String> {
+pub(super) fn gather(job: &Job, plan: &mut Plan, log: &Log) -> Vec<String> {
     let mut notes = Vec::new();
     if let overridden @ [_, ..] = &job.source.properties.overridden[..] {
         notes.push(format!("`client_config` sets {}, which kreplay overrides: it reads committed records from the job's brokers, under its own group.", words::list(overridden)));
@@ -18,7 +18,7 @@ pub(super) fn gather(job: &Job, plan: &mut Plan, log: &Log, stable_ends: &[i64])
     let open = plan
         .stretches
         .iter()
-        .zip(stable_ends)
+        .zip(&log.stable_ends)
         .filter(|(stretch, stable)| stretch.len() > 0 && **stable < stretch.offsets.end);
     let open: Vec<_> = open.map(|(stretch, stable)| format!("{} (from offset {stable})", log.name(stretch))).collect();
     if !open.is_empty() {

@@ -8,8 +8,8 @@ use super::{Log, Plan};
 use crate::books::Books;
 use crate::control::Control;
 use crate::error::{Error, Result};
-use crate::kafka::{Cluster, Place, Reader, Reading, Stretch, Times};
-use crate::record::{Record, Row, Rows, Scratch};
+use crate::kafka::{Cluster, Nearest, Place, Reader, Reading, Stretch, Times};
+use crate::record::{Problem, Record, Row, Rows, Scratch};
 use crate::words;
 
 /// About so many records are read on each side of the start, in all partitions together.
@@ -19,10 +19,9 @@ const MOST_SAMPLED: usize = 10_000;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// What some records showed.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Sample {
-    /// The timestamps closest to the window, before and after it.
-    pub nearest: (Option<i64>, Option<i64>),
+    pub nearest: Nearest,
     /// The sink's values for a few records of the window.
     pub effects: Rows,
     /// Key and claim key, in turn, of records from before the window.
@@ -69,16 +68,10 @@ impl Reader for Probe {
             seen.contradicts |= is_before != is_older && record.offset < offsets.end;
             seen.reached_start = !is_before;
         }
-        match place {
-            Place::Early(millis) => sample.nearest.0 = sample.nearest.0.max(Some(millis)),
-            Place::Late(millis) => {
-                sample.nearest.1 = Some(sample.nearest.1.map_or(millis, |nearest| nearest.min(millis)))
-            }
-            _ => {}
-        }
+        sample.nearest.note(place);
         let decoded = match layout.admit(record, &mut self.scratch) {
             Ok(decoded) => decoded,
-            Err(_) if record.check_size().is_err() => return Ok(()),
+            Err(Problem::TooLarge(_)) => return Ok(()),
             Err(problem) => {
                 sample.unjudged += usize::from(place == Place::Inside);
                 sample.filter_fault.get_or_insert_with(|| format!("for {}, {problem}", record.id()));
@@ -126,6 +119,7 @@ impl Probe {
             largest_record: self.largest_record.max(64 << 10),
             paced: false,
             stall_timeout: cluster.source.stall_timeout.min(PATIENCE),
+            recording: None,
         };
         Ok(reading.spawn(&cluster.source, control, self).await?.0)
     }

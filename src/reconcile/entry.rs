@@ -1,7 +1,7 @@
 //! What is kept of a record while the window is sorted by key.
 
-use crate::books::Layout;
-use crate::record::{Decoded, Position, Problem, Row};
+use crate::books::{Asked, Layout};
+use crate::record::{Cell, Decoded, Kind, Position, Problem, Row};
 
 /// Slot, offset, timestamp, fingerprint, rows and flags.
 const HEAD_BYTES: usize = 4 + 8 + 8 + 8 + 4 + 1;
@@ -23,11 +23,12 @@ pub struct Entry<'a> {
     pub rows: u32,
     flags: u8,
     claim_key: Row<'a>,
+    pub goal: Row<'a>,
     pub checked: Row<'a>,
 }
 
 impl<'a> Entry<'a> {
-    /// Fails if the record has no key. `spare` is working memory.
+    /// Fails if the record has no key, or no version. `spare` is working memory.
     pub fn write(
         layout: &Layout,
         slot: usize,
@@ -50,6 +51,11 @@ impl<'a> Entry<'a> {
             flags |= NO_CLAIM_KEY;
         }
         let fingerprint = layout.fingerprint(record, &out[head.end..], spare);
+        if let Some(goal) = &layout.goal {
+            spare.clear();
+            goal.write(layout, record, spare)?;
+            Cell::new(Kind::Bytes, spare).push(out);
+        }
         // A value that its column cannot hold still has to differ from whatever is there.
         let checked = layout.checked.write(record, out).or_else(|_| layout.checked.untyped().write(record, out));
         let rows = layout.rows(record, spare);
@@ -80,6 +86,8 @@ impl<'a> Entry<'a> {
             Some(claim_key) => checked.take_row(claim_key.width()),
             None => key,
         };
+        let goal =
+            layout.goal.as_ref().and_then(|_| checked.next()).map_or(Row::default(), |goal| Row::new(goal.bytes));
         Self {
             at: Position {
                 slot: u32::from_be_bytes(field(head, 0)) as usize,
@@ -91,14 +99,16 @@ impl<'a> Entry<'a> {
             key,
             flags,
             claim_key,
+            goal,
             checked,
         }
     }
 
-    pub fn asked(&self) -> crate::books::Asked<'a> {
-        crate::books::Asked {
+    pub fn asked(&self) -> Asked<'a> {
+        Asked {
             key: if self.has_unfit_key() { Row::default() } else { self.key },
             claim_key: self.claim_key,
+            goal: self.goal,
         }
     }
 

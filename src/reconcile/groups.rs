@@ -1,14 +1,15 @@
 //! Of the records that share a key, picks the one that counts.
 
+use std::cmp::Ordering;
 use std::ops::ControlFlow;
 
 use super::entry::Entry;
 use super::sorter::Sorted;
-use crate::books::{Asked, Layout};
+use crate::books::{Asked, Goal, Layout, compare_versions};
 use crate::record::{OffsetSet, Position, Row, Rows};
 
-/// More versions of one key add nothing: it is conflicting already.
-const MOST_VERSIONS: usize = 4;
+/// More variants of one key add nothing: it is conflicting already.
+const MOST_VARIANTS: usize = 4;
 
 /// Neighbouring keys. For each, the winning entry and then those that conflict with it.
 #[derive(Default)]
@@ -57,7 +58,7 @@ struct Gathering {
     winner: Vec<u8>,
     key_bytes: usize,
     /// One entry for each fingerprint; empty while there is only one record.
-    versions: Vec<(u64, Vec<u8>)>,
+    variants: Vec<(u64, Vec<u8>)>,
     last_slot: usize,
     at: Option<Position>,
     records: u64,
@@ -88,16 +89,29 @@ impl Grouping<'_> {
         Ok(())
     }
 
-    /// Within a partition the first record wins; between partitions, the one with the earlier timestamp.
+    /// The newest version wins. Among equals, within a partition the first record does; between partitions, the one with the
+    /// earlier timestamp.
     fn add(&self, key: &mut Gathering, bytes: &[u8]) {
         let (winner, entry) = (Entry::read(self.layout, &key.winner), Entry::read(self.layout, bytes));
+        key.records += 1;
+        if let Some(Goal::Version(_)) = self.layout.goal {
+            match compare_versions(entry.goal, winner.goal) {
+                Ordering::Less => return,
+                Ordering::Equal => {}
+                Ordering::Greater => {
+                    (key.at, key.last_slot) = (Some(entry.at), entry.at.slot);
+                    key.variants.clear();
+                    return bytes.clone_into(&mut key.winner);
+                }
+            }
+        }
         for (fingerprint, bytes) in [(winner.fingerprint, key.winner.as_slice()), (entry.fingerprint, bytes)] {
-            if key.versions.len() < MOST_VERSIONS && key.versions.iter().all(|(known, _)| *known != fingerprint) {
-                key.versions.push((fingerprint, bytes.to_vec()));
+            if key.variants.len() < MOST_VARIANTS && key.variants.iter().all(|(known, _)| *known != fingerprint) {
+                key.variants.push((fingerprint, bytes.to_vec()));
             }
         }
         let is_earlier = entry.at.slot != key.last_slot && entry.timestamp < winner.timestamp;
-        (key.last_slot, key.records) = (entry.at.slot, key.records + 1);
+        key.last_slot = entry.at.slot;
         if !self.settled.contains(winner.at) && (is_earlier || self.settled.contains(entry.at)) {
             key.at = Some(entry.at);
             bytes.clone_into(&mut key.winner);
@@ -108,15 +122,15 @@ impl Grouping<'_> {
         slice.passed += key.records;
         if key.at.is_some_and(|at| self.scope.is_none_or(|scope| scope.contains(at))) {
             slice.entries.push(Row::new(&key.winner));
-            if key.versions.len() > 1 {
+            if key.variants.len() > 1 {
                 let own = Entry::read(self.layout, &key.winner).fingerprint;
-                key.versions
+                key.variants
                     .iter()
                     .filter(|(fingerprint, _)| *fingerprint != own)
                     .for_each(|(_, bytes)| slice.entries.push(Row::new(bytes)));
             }
             slice.keys.push((slice.entries.len(), key.records));
         }
-        key.versions.clear();
+        key.variants.clear();
     }
 }

@@ -1,10 +1,12 @@
 //! Holds each key's record against its rows.
 
+use std::fmt::Display;
+
 use super::entry::Entry;
 use super::groups::Group;
 use super::sums::{Side, Sums};
 use super::{Audit, Comparison, Contents};
-use crate::books::{Books, Entries, Standing};
+use crate::books::{Books, Entries, Goal, Standing, compare_versions};
 use crate::error::Result;
 use crate::record::{Cell, Field, Position, Row};
 use crate::report::{Damage, Finding, Reason, Sheets};
@@ -36,7 +38,7 @@ impl<'a> Judge<'a> {
     }
 
     pub fn key(&mut self, group: &Group<'_>, entries: &Entries, index: usize) -> Result<()> {
-        let (winner, rows) = (&group.winner, entries.rows(index));
+        let (layout, winner, rows) = (&self.books.layout, &group.winner, entries.rows(index));
         let settled = self.of.journal.outcome(winner.at);
         let standing = match settled {
             Some(Settled::Applied | Settled::AlreadyApplied) if !self.books.has_tables() => Standing::Booked,
@@ -57,9 +59,16 @@ impl<'a> Judge<'a> {
             self.of.reads_all_claims && standing == Standing::Booked && entries.claim(index) == Standing::Absent,
         );
 
+        if let Some(Goal::Version(version)) = &layout.goal
+            && let Some(row) = rows.clone().next().filter(|_| entries.age(index).is_ne())
+        {
+            return self.other_version(winner, &version.fields[0], row, settled);
+        }
         // The live consumer may have booked another version of a conflicting key; that is one fault, not two.
-        let agreeing =
-            [winner].into_iter().chain(&group.rivals).find(|entry| self.difference(entry, rows.clone()).is_none());
+        let agreeing = [winner]
+            .into_iter()
+            .chain(&group.rivals)
+            .find(|entry| layout.difference(entry.checked, rows.clone()).is_none());
         let expected = agreeing.unwrap_or(winner);
         self.audit.sums.add(Side::Source, expected.checked, expected.rows);
         let found = rows.clone().inspect(|row| self.audit.sums.add(Side::Destination, *row, 1)).count() as u32;
@@ -68,14 +77,9 @@ impl<'a> Judge<'a> {
             (Some(_), 0) => self.books.claims.is_none() || matches!(standing, Standing::Booked | Standing::ClaimedOnly),
             (Some(_), wanted) => found >= wanted,
         };
-        self.audit.keys.expected += 1;
-        if let Some(damage) = &mut self.audit.damage {
-            damage.add(winner.timestamp, !is_present, settled == Some(Settled::Applied));
-        }
-        if is_present {
-            self.audit.keys.present += 1;
-        } else {
-            self.missing(expected, found, standing, settled)?;
+        self.count_key(winner, is_present, settled);
+        if !is_present {
+            self.missing(expected, ("rows", &expected.rows, &found), standing, settled)?;
         }
         if found > expected.rows {
             self.audit.keys.duplicated += 1;
@@ -87,12 +91,44 @@ impl<'a> Judge<'a> {
                 finding.with_detail("the record's values cannot be read")
             })?;
         } else if let Some((field, ours, theirs)) =
-            agreeing.is_none().then(|| self.difference(expected, rows)).flatten()
+            agreeing.is_none().then(|| layout.difference(expected.checked, rows)).flatten()
         {
             self.audit.keys.mismatched += 1;
             self.find(expected, Reason::Mismatched, |_, finding| finding.with_values(&field.name, ours, theirs))?;
         }
         Ok(())
+    }
+
+    /// A newer row is as it should be. Its values are not the record's, so neither joins the sums.
+    fn other_version(
+        &mut self,
+        entry: &Entry<'_>,
+        version: &Field,
+        row: Row<'_>,
+        settled: Option<Settled>,
+    ) -> Result<()> {
+        let is_newer = compare_versions(row, entry.goal).is_gt();
+        self.count_key(entry, is_newer, settled);
+        if is_newer {
+            self.audit.newer += 1;
+            return Ok(());
+        }
+        self.audit.sums.add(Side::Source, entry.checked, 1);
+        self.audit.sums.add(Side::Destination, row, 1);
+        self.missing(
+            entry,
+            (&version.name, &entry.goal, &row.last().unwrap_or(Cell::NULL)),
+            Standing::Reclaimable,
+            settled,
+        )
+    }
+
+    fn count_key(&mut self, entry: &Entry<'_>, is_present: bool, settled: Option<Settled>) {
+        self.audit.keys.expected += 1;
+        self.audit.keys.present += u64::from(is_present);
+        if let Some(damage) = &mut self.audit.damage {
+            damage.add(entry.timestamp, !is_present, settled == Some(Settled::Applied));
+        }
     }
 
     fn count_records(&mut self, group: &Group<'_>, standing: Standing<'_>, settled: Option<Settled>) {
@@ -106,31 +142,17 @@ impl<'a> Judge<'a> {
             _ if settled.is_some() => {}
             Standing::Booked | Standing::ClaimedOnly => self.audit.already_applied += 1,
             Standing::Absent => self.audit.wanted.insert(group.winner.at),
-            Standing::Reclaimable | Standing::InDoubt | Standing::Unfit(_) => {
+            Standing::Reclaimable | Standing::Redoable | Standing::InDoubt | Standing::Unfit(_) => {
                 self.audit.wanted.insert(group.winner.at);
                 self.audit.doubtful.insert(group.winner.at);
             }
         }
     }
 
-    /// The first checked column in which a row differs from the record.
-    fn difference<'e, 'r>(
-        &self,
-        entry: &Entry<'e>,
-        mut rows: impl Iterator<Item = Row<'r>>,
-    ) -> Option<(&'a Field, Cell<'e>, Cell<'r>)> {
-        let fields = &self.books.layout.checked.fields;
-        rows.find_map(|row| {
-            let mut cells =
-                fields.iter().zip(entry.checked.zip(row)).map(|(field, (ours, theirs))| (field, ours, theirs));
-            cells.find(|(field, ours, theirs)| !field.column.same(*ours, *theirs))
-        })
-    }
-
     fn missing(
         &mut self,
         entry: &Entry<'_>,
-        found: u32,
+        (column, expected, found): (&str, &dyn Display, &dyn Display),
         standing: Standing<'_>,
         settled: Option<Settled>,
     ) -> Result<()> {
@@ -154,8 +176,7 @@ impl<'a> Judge<'a> {
         };
         self.find(entry, reason, |judge, finding| {
             let remedy = (standing == Standing::ClaimedOnly).then(|| judge.release_sql(entry)).flatten();
-            let finding =
-                if judge.books.has_tables() { finding.with_values("rows", entry.rows, found) } else { finding };
+            let finding = if judge.books.has_tables() { finding.with_values(column, expected, found) } else { finding };
             Finding { remedy, ..finding.with_detail(detail.unwrap_or_else(|| judge.stored_reason(entry.at))) }
         })
     }
@@ -165,7 +186,8 @@ impl<'a> Judge<'a> {
     }
 
     fn release_sql(&self, entry: &Entry<'_>) -> Option<String> {
-        let claims = self.books.claims.as_ref()?;
+        // A redo is tried again under a new label.
+        let claims = self.books.claims.as_ref().filter(|_| self.books.layout.goal.is_none())?;
         // Where the claim is the business's own row, deleting it is no remedy.
         if self.books.ledger.as_ref().is_some_and(|ledger| ledger.table.sql_name == claims.table.sql_name) {
             return None;
@@ -184,7 +206,7 @@ impl<'a> Judge<'a> {
             let detail =
                 format!("it differs from {}:{}:{}, which came first", first.topic, first.partition, winner.at.offset);
             let finding = finding.with_detail(&detail);
-            match judge.difference(winner, [rival.checked].into_iter()) {
+            match judge.books.layout.difference(winner.checked, [rival.checked].into_iter()) {
                 Some((field, ours, theirs)) => finding.with_values(&field.name, ours, theirs),
                 None => finding,
             }

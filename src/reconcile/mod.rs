@@ -52,6 +52,8 @@ pub(crate) struct Audit {
     pub unkeyed: u64,
     /// Keys that are present, with values that could not be compared.
     pub unchecked: u64,
+    /// Keys whose row has a newer version than their newest record.
+    pub newer: u64,
     /// Keys that are claimed and lack their rows.
     pub claimed_only: u64,
     /// Keys that have their rows and no claim. Counted only if `reads_all_claims`.

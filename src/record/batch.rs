@@ -12,6 +12,8 @@ pub(crate) enum Fate {
     Deliver,
     /// Deliver, taking over a claim that an earlier attempt gave up.
     Reclaim,
+    /// Deliver under the claim that is there, to repair its rows.
+    Redo,
     /// A survey will decide.
     PutOff,
     AlreadyApplied,
@@ -30,6 +32,8 @@ pub(crate) struct Selected<'a> {
     pub claim_values: Row<'a>,
     /// The sink's columns or parameters.
     pub effect: Row<'a>,
+    /// What its rows must come up to, if the job may write them again.
+    pub goal: Row<'a>,
 }
 
 #[derive(Debug)]
@@ -45,7 +49,7 @@ pub(crate) struct Chunk {
     heads: Vec<Head>,
     /// Key, value and headers.
     records: Rows,
-    /// Four rows a record, or none at all if the job has no selectors.
+    /// Five rows a record, or none at all if the job has no selectors.
     selected: Rows,
     pub fates: Vec<Fate>,
 }
@@ -68,8 +72,8 @@ impl Chunk {
             Cell::or_null(Kind::Bytes, record.value).push(row);
             row.extend_from_slice(record.headers.as_bytes());
         });
-        if let Some(Selected { key, claim_key, claim_values, effect }) = selected {
-            [key, claim_key, claim_values, effect].into_iter().for_each(|row| self.selected.push(row));
+        if let Some(Selected { key, claim_key, claim_values, effect, goal }) = selected {
+            [key, claim_key, claim_values, effect, goal].into_iter().for_each(|row| self.selected.push(row));
         }
         self.fates.push(fate);
     }
@@ -121,7 +125,13 @@ impl<'a> Item<'a> {
     }
 
     pub(crate) fn selected(&self) -> Selected<'a> {
-        Selected { key: self.row(0), claim_key: self.row(1), claim_values: self.row(2), effect: self.row(3) }
+        Selected {
+            key: self.row(0),
+            claim_key: self.row(1),
+            claim_values: self.row(2),
+            effect: self.row(3),
+            goal: self.row(4),
+        }
     }
 
     pub(crate) fn position(&self) -> Position {
@@ -133,7 +143,7 @@ impl<'a> Item<'a> {
     }
 
     fn row(&self, which: usize) -> Row<'a> {
-        if self.chunk.selected.len() == 0 { Row::default() } else { self.chunk.selected.get(self.index * 4 + which) }
+        if self.chunk.selected.len() == 0 { Row::default() } else { self.chunk.selected.get(self.index * 5 + which) }
     }
 }
 

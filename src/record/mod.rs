@@ -20,7 +20,7 @@ pub(crate) use column::{ColumnType, Form, SQLITE_DIGITS};
 pub(crate) use decode::{Compiled, Decoded, Decoder, Scratch};
 pub(crate) use expression::Purpose;
 pub(crate) use offsets::{OffsetSet, Position};
-pub(crate) use projection::{Field, Problem, Projection, Role};
+pub(crate) use projection::{Field, Problem, Projection, Role, joined};
 pub(crate) use selector::{Mapping, Selector};
 
 const MOST_RECORD_BYTES: usize = 64 << 20;
@@ -73,11 +73,10 @@ impl<'a> Record<'a> {
         }
     }
 
-    /// Why it is not even copied, if it is too large.
     pub(crate) fn check_size(&self) -> Result<(), Problem> {
         match self.size() {
             ..=MOST_RECORD_BYTES => Ok(()),
-            size => Err(Problem::Unreadable(format!("the record has {size} bytes, and the limit is 64 MiB"))),
+            size => Err(Problem::TooLarge(size)),
         }
     }
 

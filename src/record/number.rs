@@ -1,6 +1,7 @@
 //! Decimal numbers as digits. Nothing here passes through a float.
 
 use std::borrow::Cow;
+use std::cmp::Ordering;
 
 use bigdecimal::BigDecimal;
 
@@ -74,6 +75,19 @@ pub fn equal(a: &[u8], b: &[u8]) -> bool {
     plain(a).zip(plain(b)).is_some_and(|(a, b)| shortest(&a) == shortest(&b))
 }
 
+/// Orders two numbers by value; `None` unless both are numbers.
+pub fn compare(a: &[u8], b: &[u8]) -> Option<Ordering> {
+    let (a, b) = (plain(a)?, plain(b)?);
+    let (a, b) = (shortest(&a), shortest(&b));
+    let (a_halves, b_halves) = (halves(a), halves(b));
+    let by_size = (a_halves.0.len(), a_halves).cmp(&(b_halves.0.len(), b_halves));
+    Some(match (a.starts_with(b"-"), b.starts_with(b"-")) {
+        (false, false) => by_size,
+        (true, true) => by_size.reverse(),
+        (a_is_negative, b_is_negative) => b_is_negative.cmp(&a_is_negative),
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -94,6 +108,12 @@ mod tests {
 
     proptest! {
         #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn numbers_are_ordered_by_value(a in "-?[0-2]{1,3}(\\.[0-2]{1,3})?", b in "-?[0-2]{1,3}(\\.[0-2]{1,3})?") {
+            let [exact_a, exact_b] = [&a, &b].map(|text| text.parse::<BigDecimal>().unwrap());
+            prop_assert_eq!(compare(a.as_bytes(), b.as_bytes()), Some(exact_a.cmp(&exact_b)));
+        }
 
         #[test]
         fn spelling_never_changes_the_value(text in "-?[0-9]{1,25}(\\.[0-9]{0,5}0{0,3})?(e-?[0-9]{1,2})?") {

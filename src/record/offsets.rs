@@ -54,6 +54,12 @@ impl OffsetSet {
         rest
     }
 
+    pub fn in_slot(&self, slot: usize) -> Self {
+        let mut part = Self::default();
+        self.0.get(slot).into_iter().for_each(|offsets| part.slot_mut(slot).clone_from(offsets));
+        part
+    }
+
     pub fn within(&self, other: &Self) -> Self {
         self.without(&self.without(other))
     }

@@ -17,12 +17,16 @@ pub(crate) enum Problem {
     Unreadable(String),
     /// The value is there, and its column cannot hold it.
     Misfit(String),
+    /// The record has so many bytes that it is not even copied.
+    TooLarge(usize),
 }
 
 impl fmt::Display for Problem {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Unreadable(reason) | Self::Misfit(reason)) = self;
-        out.write_str(reason)
+        match self {
+            Self::Unreadable(reason) | Self::Misfit(reason) => out.write_str(reason),
+            Self::TooLarge(size) => write!(out, "the record has {size} bytes, and the limit is 64 MiB"),
+        }
     }
 }
 
@@ -32,6 +36,8 @@ pub(crate) enum Role {
     Values(Form),
     /// Every part must be there.
     Key,
+    /// It must be there too.
+    Version,
     /// A key in one cell, whatever its parts: a single text as itself, anything else as a JSON array.
     /// `kreplay_idempotency` stores this, so it must never change.
     JoinedKey,
@@ -63,7 +69,10 @@ impl Field {
             let form = match (role, key_fault(cell)) {
                 (Role::Values(form), _) => form,
                 (_, None) => Form::Canonical,
-                (_, Some(fault)) => return Err(Problem::Unreadable(format!("no key: {} {fault}", self.selector()))),
+                (_, Some(fault)) => {
+                    let what = if role == Role::Version { "version" } else { "key" };
+                    return Err(Problem::Unreadable(format!("no {what}: {} {fault}", self.selector())));
+                }
             };
             let cell = cell.unwrap_or(Cell::NULL);
             self.column.fit(cell, form, row).map_err(|misfit| {
@@ -130,7 +139,7 @@ impl Projection {
     }
 }
 
-pub(super) fn joined(parts: Row<'_>) -> Cow<'_, str> {
+pub(crate) fn joined(parts: Row<'_>) -> Cow<'_, str> {
     if let (1, Ok(text)) = (parts.count(), str::from_utf8(parts.cell(0).bytes)) {
         return text.into();
     }

@@ -11,7 +11,7 @@ use super::schedule::{Rules, Task};
 use crate::control::Control;
 use crate::error::Result;
 use crate::job::Job;
-use crate::limit::{BytePace, Pace, Permit};
+use crate::limit::{BytePace, Pace, Paces, Permit};
 use crate::sink::{Answer, Outcome, Sink};
 use crate::words;
 
@@ -22,7 +22,7 @@ pub struct Courier {
     sink: Arc<dyn Sink>,
     pace: Arc<Pace>,
     job_rate: Option<NonZeroU32>,
-    byte_pace: Option<BytePace>,
+    byte_pace: Option<Arc<BytePace>>,
     deadline: Option<Duration>,
     /// Nothing is sent before this.
     hold: watch::Sender<Instant>,
@@ -30,12 +30,12 @@ pub struct Courier {
 }
 
 impl Courier {
-    pub fn new(job: &Job, sink: &Arc<dyn Sink>, halt: &Control) -> Arc<Self> {
+    pub fn new(job: &Job, sink: &Arc<dyn Sink>, paces: &Paces, halt: &Control) -> Arc<Self> {
         Arc::new(Self {
             sink: sink.clone(),
-            pace: Arc::default(),
+            pace: paces.records.clone(),
             job_rate: job.limit.rate,
-            byte_pace: job.limit.bytes_per_second.map(BytePace::new),
+            byte_pace: paces.bytes.clone(),
             deadline: sink.preferences().deadline,
             hold: watch::Sender::new(Instant::now()),
             halt: halt.clone(),

@@ -12,7 +12,7 @@ use crate::control::Control;
 use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::kafka::{Reader, Stretch};
-use crate::record::{Chunk, Fate, OffsetSet, Position, Record, Row, Scratch, Selected};
+use crate::record::{Chunk, Fate, OffsetSet, Position, Problem, Record, Row, Scratch, Selected};
 
 const MOST_CHUNK_BYTES: usize = 8 << 20;
 
@@ -31,7 +31,8 @@ pub(crate) struct Wanted {
     pub first_sight: Option<FirstSight>,
     /// Their keys are not simply absent, so the tables must be asked again what to do.
     pub doubtful: OffsetSet,
-    pub looked_up_at: Instant,
+    /// `None` if another process did that.
+    pub looked_up_at: Option<Instant>,
     /// The operator wants records sent although the service's table has them as neither done nor failed.
     pub despite_doubt: bool,
 }
@@ -71,8 +72,7 @@ impl Feeder {
         out: mpsc::Sender<Load>,
         control: &Control,
     ) -> Self {
-        let partitions: Arc<[_]> =
-            wanted.stretches.iter().map(|stretch| (stretch.topic.clone(), stretch.partition)).collect();
+        let partitions = Stretch::names(&wanted.stretches);
         let load = Load {
             chunk: Chunk::new(partitions.clone()),
             filtered: OffsetSet::default(),
@@ -150,9 +150,10 @@ impl Reader for Feeder {
             Some(Ok(selected)) => load.chunk.push(slot, &record, selected, Fate::Deliver),
             Some(Err(problem)) => {
                 let key = record.key.filter(|key| key.len() < MOST_CHUNK_BYTES);
-                let kept = record
-                    .check_size()
-                    .map_or(Record { value: None, key, headers: Row::default(), ..record }, |()| record);
+                let kept = match problem {
+                    Problem::TooLarge(_) => Record { value: None, key, headers: Row::default(), ..record },
+                    _ => record,
+                };
                 load.chunk.push(
                     slot,
                     &kept,

@@ -28,8 +28,9 @@ use crate::books::Books;
 use crate::control::{Backlog, Control, Phase};
 use crate::error::{ErrorKind, Result};
 use crate::job::Job;
-use crate::kafka::{Cluster, Coverage, ReplayGroup, Stretch};
+use crate::kafka::{Cluster, Commits, Coverage, Stretch};
 
+use crate::limit::Paces;
 use crate::plan::Plan;
 use crate::sink::Sink;
 use crate::state::{Journal, News, State};
@@ -55,7 +56,8 @@ pub(crate) struct Replay<'a> {
     pub plan: &'a Plan,
     pub sink: &'a Arc<dyn Sink>,
     pub dead_letters: Option<&'a Arc<DeadLetters>>,
-    pub group: &'a ReplayGroup,
+    pub commits: &'a Commits,
+    pub paces: &'a Paces,
     pub run: &'a str,
 }
 
@@ -76,7 +78,7 @@ impl Replay<'_> {
         };
         control.gauges().backlog = wanted.stretches.iter().zip(&wanted.counts).map(backlog).collect();
         let halt = control.child();
-        let courier = Courier::new(self.job, self.sink, &halt);
+        let courier = Courier::new(self.job, self.sink, self.paces, &halt);
         let schedule = Schedule::new(courier.rules(self.job), journal.blocked.clone(), control.clone());
         let ((read, to_screen), (screened, loads), (news, to_save)) =
             (mpsc::channel(1), mpsc::channel(1), mpsc::channel(1));
@@ -203,7 +205,7 @@ impl Replay<'_> {
                 }
                 self.sink.sync().await?;
                 state.append(self.run, news, journal).await?;
-                self.group.commit(&journal.checkpoint);
+                self.commits.follow(&journal.checkpoint);
             }
         }
         letters_sent

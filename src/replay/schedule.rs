@@ -153,7 +153,7 @@ impl Schedule {
         indexes.retain(|&index| {
             let item = chunk.item(index);
             match item.fate() {
-                Fate::Deliver | Fate::Reclaim => return true,
+                Fate::Deliver | Fate::Reclaim | Fate::Redo => return true,
                 // Past the limit they stay as they are, for the next invocation.
                 _ if self.check_failures().is_err() => return false,
                 Fate::PutOff => {}

@@ -20,7 +20,7 @@ pub struct Screen {
     /// `None` if there is no table to ask.
     lookup: Option<Lookup>,
     /// Until then, what the survey found will do.
-    stale_at: Instant,
+    stale_at: Option<Instant>,
     despite_doubt: bool,
 }
 
@@ -29,7 +29,7 @@ impl Screen {
         let is_guarded = job.claims() && !job.uses_own_table() && job.limit.rate.is_none();
         Self {
             lookup: books.has_tables().then(|| Lookup::new(job, books, control)),
-            stale_at: wanted.looked_up_at + if is_guarded { FRESH_WHEN_GUARDED } else { FRESH },
+            stale_at: wanted.looked_up_at.map(|at| at + if is_guarded { FRESH_WHEN_GUARDED } else { FRESH }),
             // Taking over a claim that may be in the live consumer's hands could book its key twice.
             despite_doubt: wanted.despite_doubt && !job.claims(),
         }
@@ -38,7 +38,7 @@ impl Screen {
     pub async fn run(mut self, mut read: mpsc::Receiver<Load>, screened: mpsc::Sender<Load>) -> Result<()> {
         while let Ok(slot) = screened.reserve().await {
             let Some(mut load) = read.recv().await else { break };
-            if load.has_doubtful || Instant::now() > self.stale_at {
+            if load.has_doubtful || self.stale_at.is_none_or(|at| Instant::now() > at) {
                 self.decide(&mut load.chunk).await?;
             }
             slot.send(load);
@@ -49,14 +49,16 @@ impl Screen {
     async fn decide(&mut self, chunk: &mut Chunk) -> Result<()> {
         let Some(lookup) = &mut self.lookup else { return Ok(()) };
         let selected = (0..chunk.len()).map(|index| chunk.item(index).selected());
-        let asked: Vec<_> =
-            selected.map(|selected| Asked { key: selected.key, claim_key: selected.claim_key }).collect();
+        let asked: Vec<_> = selected
+            .map(|selected| Asked { key: selected.key, claim_key: selected.claim_key, goal: selected.goal })
+            .collect();
         let entries = lookup.entries(&asked).await?;
         for (index, fate) in chunk.fates.iter_mut().enumerate().filter(|(_, fate)| **fate == Fate::Deliver) {
             *fate = match entries.standing(index) {
                 Standing::Absent => Fate::Deliver,
                 Standing::Booked | Standing::ClaimedOnly => Fate::AlreadyApplied,
                 Standing::Reclaimable => Fate::Reclaim,
+                Standing::Redoable => Fate::Redo,
                 Standing::InDoubt if self.despite_doubt => Fate::Deliver,
                 Standing::InDoubt => Fate::InDoubt(Standing::DOUBT.into()),
                 Standing::Unfit(trouble) => Fate::Fail(trouble.into()),

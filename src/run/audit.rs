@@ -28,7 +28,9 @@ pub async fn plan(job: &Job, quick: bool, options: &Options, control: &Control) 
         let has_state = state.open_existing().await?;
         let last = if has_state { state.last_run(&at.identity()).await? } else { None };
         let unfinished = last.filter(|run| run.status.is_resumable());
-        sink::build(job, &at.cluster, &at.books, &planned.sample.effects)?.check(unfinished.is_some()).await?;
+        sink::build(job, &at.cluster, &at.books, &planned.sample.effects)?
+            .check(unfinished.is_some() || job.window.spans_schedule)
+            .await?;
         DeadLetters::prepare(job).await?;
         draft.report.group = Some(match unfinished {
             Some(run) => {
@@ -122,7 +124,7 @@ async fn compare(
     let index = at.index(plan, plan.stretches.clone(), control).await?;
     let audit = comparison.run(&index, sheets, control).await?;
     plan.check_topic(&at.cluster.patient()).await?;
-    draft.near(planned.sample.nearest);
+    draft.nearest.add(planned.sample.nearest);
     draft.coverage(plan, &index.contents.coverage);
     draft.report.records = Some(summary::records(&index.contents, &audit));
     if at.books.has_tables() {

@@ -9,15 +9,18 @@ use crate::control::Control;
 use crate::error::Result;
 use crate::job::Job;
 use crate::kafka::{Cluster, Stretch};
+use crate::limit::Paces;
 use crate::plan::{Plan, Planned};
 use crate::reconcile::{Comparison, Index};
 use crate::report::{ReportDir, Sheets};
 use crate::state::{Identity, Journal, State};
 
+#[derive(Clone)]
 pub(super) struct Connected {
     pub job: Job,
     pub cluster: Cluster,
     pub books: Arc<Books>,
+    pub paces: Paces,
     pub started_at: Timestamp,
 }
 
@@ -25,7 +28,13 @@ impl Connected {
     pub async fn open(job: &Job, purpose: Purpose) -> Result<Self> {
         let started_at = Timestamp::now();
         let (cluster, books) = tokio::try_join!(Cluster::connect(&job.source), Books::open(job, purpose))?;
-        Ok(Self { job: job.clone(), cluster, books: Arc::new(books), started_at })
+        Ok(Self {
+            job: job.clone(),
+            cluster,
+            books: Arc::new(books),
+            paces: Paces::new(job.limit.bytes_per_second),
+            started_at,
+        })
     }
 
     pub fn identity(&self) -> Identity {
@@ -42,21 +51,28 @@ impl Connected {
     }
 
     /// The first name with the window's day that neither the state database nor the cluster knows.
-    pub async fn group_name(&self, plan: &Plan, state: Option<&mut State>) -> Result<String> {
+    pub async fn group_name(&self, plan: &Plan, mut state: Option<&mut State>) -> Result<String> {
         let (job, first) = (&self.job, plan.times.from.and_then(|millis| Timestamp::from_millisecond(millis).ok()));
-        let day =
-            first.unwrap_or(plan.planned_at).to_zoned_datetime(job.window.zone.clone()).strftime("%Y%m%d").to_string();
-        let mut taken = Vec::from_iter(job.source.live_group.clone());
-        if let Some(state) = state {
-            taken.extend(state.groups(&self.identity()).await?);
-        }
-        let base = format!("{}{}-{day}", job.source.group_prefix, job.name);
+        let day = || {
+            first.unwrap_or(plan.planned_at).to_zoned_datetime(job.window.zone.clone()).strftime("%Y%m%d").to_string()
+        };
+        let stamp = job.window.period.as_ref().map_or_else(day, |period| period.stamp.clone());
+        let base = format!("{}{}-{stamp}", job.source.group_prefix, job.name);
         let (mut name, mut number) = (base.clone(), 1);
-        while taken.contains(&name) || self.cluster.knows_group(&name, &plan.stretches).await? {
+        loop {
+            let is_ours = match &mut state {
+                Some(state) => state.knows_group(&self.identity(), &name).await?,
+                None => false,
+            };
+            if !is_ours
+                && job.source.live_group.as_ref() != Some(&name)
+                && !self.cluster.knows_group(&name, &plan.stretches).await?
+            {
+                return Ok(name);
+            }
             number += 1;
             name = format!("{base}-{number}");
         }
-        Ok(name)
     }
 
     pub async fn index(&self, plan: &Plan, stretches: Vec<Stretch>, control: &Control) -> Result<Index> {

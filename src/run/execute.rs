@@ -1,83 +1,152 @@
 //! A run from its first write to its report: survey the window, deliver what is absent, and check.
 
-use super::Run;
 use super::check::Check;
-use super::monitor::{Monitor, Monitoring};
+use super::choice::Mode;
 use super::notify::notify;
-use super::prepare::Mode;
 use super::summary::{self, Draft};
 use super::survey::Survey;
+use super::tenure::{self, Tenure};
+use super::{Run, workers};
 use crate::control::Control;
 use crate::error::{ErrorKind, Result};
 use crate::guard::Guards;
-use crate::kafka::ReplayGroup;
+use crate::kafka::{Commits, ReplayGroup};
 use crate::replay::{Ending, Replay, Wanted};
-use crate::report::{Deliveries, Records, Report, ReportDir, Sheets, Timeline};
+use crate::report::{Deliveries, Records, Report, ReportDir, Sheets};
 use crate::state::{Settled, Status};
+
+/// How the deliveries of an invocation went.
+pub(super) struct Delivered {
+    pub ending: Result<Ending>,
+    pub survey: Option<Survey>,
+    pub group: ReplayGroup,
+}
 
 impl Run {
     /// Replays and reconciles. An error means that nothing was written; any later failure is in the report.
     pub async fn execute(mut self, control: &Control) -> Result<Report> {
-        let dir = self.options.report_dir.as_deref().map(ReportDir::prepare).transpose()?;
-        let guards = Guards::new(&self.at.job, &self.at.cluster)?;
-        let lease = self.take_lease().await?;
-        let monitor = Monitor {
-            job: self.at.job.name.clone(),
-            run: self.choice.run.id.clone(),
-            job_rate: self.at.job.limit.rate,
-            state: self.state.twin(),
-            safe_for: lease.safe_for(),
-            control: control.clone(),
-            timeline: self.choice.run.frozen.timeline.clone(),
+        if self.options.workers.is_some() {
+            return workers::work(self, control).await;
+        }
+        let (dir, guards) = (self.report_dir()?, Guards::new(&self.at.job, &self.at.cluster)?);
+        let lease = tenure::lease(&self.at, &mut self.state, &self.choice.run.id, None).await?;
+        let tenure = Tenure::start(&self.at, &self.state, lease, guards, control);
+        let report = async {
+            let group = self.open(&tenure).await?;
+            let announced = tokio::spawn(notify(&self.at.job, &self.sign(self.plan())));
+            let report = self.perform(group, &tenure, dir, control).await;
+            _ = announced.await;
+            Ok(report)
         };
-        let report = self.under_lease(monitor.start(guards.watch(control.clone())), dir, control).await;
-        self.state.release(lease).await;
+        let report = report.await;
+        tenure.end(&mut self.state).await;
         if let Ok(report) = &report {
-            notify(&self.at.job, &self.choice.run.id, report).await;
+            notify(&self.at.job, report).await;
         }
         report
     }
 
-    async fn under_lease(
+    pub(super) fn report_dir(&self) -> Result<Option<ReportDir>> {
+        self.options.report_dir.as_deref().map(ReportDir::prepare).transpose()
+    }
+
+    pub(super) fn group(&self) -> Result<ReplayGroup> {
+        ReplayGroup::start(
+            &self.at.cluster.source,
+            &self.choice.run.group,
+            self.choice.run.frozen.plan.stretches.clone(),
+        )
+    }
+
+    /// Begins a run that this process has to itself.
+    pub(super) async fn open(&mut self, tenure: &Tenure) -> Result<ReplayGroup> {
+        let group = self.group()?;
+        tenure.follow(&self.choice.run);
+        self.begin().await.map(|()| group)
+    }
+
+    pub(super) async fn perform(
         &mut self,
-        monitoring: Monitoring,
+        group: ReplayGroup,
+        tenure: &Tenure,
         dir: Option<ReportDir>,
         control: &Control,
-    ) -> Result<Report> {
-        let run = &self.choice.run;
-        let group = ReplayGroup::start(&self.at.cluster.source, &run.group, run.frozen.plan.stretches.clone())?;
-        self.begin().await?;
-        let announced = tokio::spawn(notify(&self.at.job, &self.choice.run.id, &self.plan()));
-        group.commit(&self.choice.journal.checkpoint);
+    ) -> Report {
+        group.commits.follow(&self.choice.journal.checkpoint);
         self.at.cluster = self.at.cluster.patient();
-
         let mut survey = None;
-        let delivered = self.deliver(&group, &mut survey, control).await;
+        let ending = self.deliver(&group.commits, &mut survey, control).await;
+        self.conclude(Delivered { ending, survey, group }, tenure, dir, control).await
+    }
+
+    /// Checks, and stores the report.
+    pub(super) async fn conclude(
+        &mut self,
+        Delivered { ending, survey, group }: Delivered,
+        tenure: &Tenure,
+        dir: Option<ReportDir>,
+        control: &Control,
+    ) -> Report {
         let closed = self.sink.close().await;
-        let ending = match delivered.and_then(|ending| closed.map(|()| ending)) {
+        let ending = match ending.and_then(|ending| closed.map(|()| ending)) {
             Err(error) if error.kind == ErrorKind::Interrupted => Ok(Ending::Stopped),
             ending => ending,
         };
-
-        let (plan, mut sheets) = (&self.choice.run.frozen.plan, Sheets::default());
-        let mut draft =
-            Draft::new(&self.at, if matches!(self.choice.mode, Mode::Retry { .. }) { "retry" } else { "run" }, plan);
-        draft.near(self.choice.sample.nearest);
+        let (command, mut sheets) =
+            (if matches!(self.choice.mode, Mode::Retry { .. }) { "retry" } else { "run" }, Sheets::default());
+        let mut draft = Draft::new(&self.at, command, &self.choice.run.frozen.plan);
+        draft.nearest.add(self.choice.sample.nearest);
         draft.report.records = Some(self.records(survey.as_ref()));
-        let mut is_finished = false;
         let check =
             Check { at: &self.at, frozen: &self.choice.run.frozen, journal: &self.choice.journal, dir: dir.as_ref() };
-        match check.run(ending, survey, &mut draft, &mut sheets, control).await {
-            Ok(reached_the_end) => is_finished = reached_the_end,
-            Err(error) => draft.fail(error),
+        let is_finished = check.run(ending, survey, &mut draft, &mut sheets, control).await.unwrap_or_else(|error| {
+            draft.fail(error);
+            false
+        });
+        // This also shows whether the run is still this process's to conclude.
+        let compacted = self.state.compact(&self.choice.run.id, &self.choice.journal).await;
+        let is_ousted = self.state.has_lost_lease();
+        tenure
+            .failure()
+            .or(compacted.clone().err().filter(|_| is_ousted))
+            .into_iter()
+            .for_each(|error| draft.fail(error));
+        self.explain_end(is_finished, &mut draft.report, control);
+        let mut report = self.sign(draft.conclude());
+        if is_ousted && self.state.is_worker() {
+            return report;
         }
-        let (timeline, lost_lease) =
-            monitoring.finish().await.unwrap_or_else(|error| (Timeline::default(), Some(error)));
-        lost_lease.into_iter().for_each(|error| draft.fail(error));
-        if let Some(reason) = control.gauges().stop_reason.as_ref().filter(|_| !is_finished) {
-            draft.report.caveats.push(format!("The run was stopped: {reason}."));
+        // One worker's deliveries are no picture of the run's.
+        if !self.state.is_worker() {
+            report.timeline = tenure.timeline();
         }
+        report.caveats.extend(group.close(report.exit_code == 0 && !self.options.keep_group).await);
+        summary::file(&mut report, dir.as_ref(), sheets);
+
+        let run = &mut self.choice.run;
+        run.status = if is_finished { Status::Finished } else { Status::Unfinished };
+        run.frozen.timeline = report.timeline.clone();
+        run.frozen.reached_the_end |= is_finished;
+        run.frozen.workers_ended_at = self.state.is_worker().then_some(report.context.finished_at);
+        if let Err(error) = compacted.and(self.state.update_run(run, Some(&report)).await) {
+            report.caveats.push(format!("This report is not stored, and the run will look unfinished: {error}."));
+        }
+        report
+    }
+
+    /// Adds what names the run.
+    pub(super) fn sign(&self, mut report: Report) -> Report {
+        let run = &self.choice.run;
+        (report.run, report.group) = (Some(run.id.clone()), Some(run.group.clone()));
+        (report.context.note, report.context.state) = (run.frozen.note.clone(), Some(self.state.url().to_string()));
+        report
+    }
+
+    fn explain_end(&self, is_finished: bool, report: &mut Report, control: &Control) {
         if !is_finished {
+            report
+                .caveats
+                .extend(control.gauges().stop_reason.as_ref().map(|reason| format!("The run was stopped: {reason}.")));
             let resume = match self.choice.mode {
                 Mode::Retry { .. } => "The run is not finished: `kreplay run` carries on with it.",
                 _ if self.options.canary.is_some() => {
@@ -85,27 +154,11 @@ impl Run {
                 }
                 _ => "Run the same command again to carry on, or add --fresh to start over.",
             };
-            draft.report.next_step.get_or_insert_with(|| resume.into());
+            report.next_step.get_or_insert_with(|| resume.into());
         }
         if self.choice.run.frozen.was_killed {
-            draft.report.caveats.push(self.kill_caveat().into());
+            report.caveats.push(self.kill_caveat().into());
         }
-        let mut report = draft.conclude();
-        (report.timeline, self.choice.run.frozen.timeline) = (timeline.clone(), timeline);
-        (report.run, report.group) = (Some(self.choice.run.id.clone()), Some(self.choice.run.group.clone()));
-        (report.context.note, report.context.state) =
-            (self.choice.run.frozen.note.clone(), Some(self.state.url().to_string()));
-
-        report.caveats.extend(group.close(report.exit_code == 0 && !self.options.keep_group).await);
-        summary::file(&mut report, dir.as_ref(), sheets);
-        self.choice.run.status = if is_finished { Status::Finished } else { Status::Unfinished };
-        self.choice.run.frozen.reached_the_end |= is_finished;
-        let compacted = self.state.compact(&self.choice.run.id, &self.choice.journal).await;
-        if let Err(error) = compacted.and(self.state.update_run(&self.choice.run, Some(&report)).await) {
-            report.caveats.push(format!("This report is not stored, and the run will look unfinished: {error}."));
-        }
-        _ = announced.await;
-        Ok(report)
     }
 
     fn kill_caveat(&self) -> &'static str {
@@ -116,9 +169,18 @@ impl Run {
         }
     }
 
-    async fn deliver(&mut self, group: &ReplayGroup, survey: &mut Option<Survey>, control: &Control) -> Result<Ending> {
+    pub(super) async fn deliver(
+        &mut self,
+        commits: &Commits,
+        survey: &mut Option<Survey>,
+        control: &Control,
+    ) -> Result<Ending> {
+        if let Some(survey) = survey {
+            let wanted = self.wanted(self.choice.run.frozen.plan.stretches.clone(), Some(survey));
+            return self.replay(wanted, commits, control).await;
+        }
         if let Some(wanted) = self.head_start() {
-            let ending = self.replay(wanted, group, control).await?;
+            let ending = self.replay(wanted, commits, control).await?;
             let has_failures = !self.choice.journal.union(&[Settled::Failed, Settled::InDoubt]).is_empty();
             if matches!(ending, Ending::Stopped) || matches!(ending, Ending::Complete(_)) && !has_failures {
                 return Ok(ending);
@@ -126,10 +188,10 @@ impl Run {
         }
         let wanted;
         (wanted, *survey) = self.survey(control).await?;
-        self.replay(wanted, group, control).await
+        self.replay(wanted, commits, control).await
     }
 
-    async fn replay(&mut self, wanted: Wanted, group: &ReplayGroup, control: &Control) -> Result<Ending> {
+    pub(super) async fn replay(&mut self, wanted: Wanted, commits: &Commits, control: &Control) -> Result<Ending> {
         let (at, run) = (&self.at, &self.choice.run);
         let replay = Replay {
             job: &at.job,
@@ -138,7 +200,8 @@ impl Run {
             plan: &run.frozen.plan,
             sink: &self.sink,
             dead_letters: self.dead_letters.as_ref(),
-            group,
+            commits,
+            paces: &at.paces,
             run: &run.id,
         };
         let ending = replay.deliver(wanted, &mut self.state, &mut self.choice.journal, control).await?;
@@ -156,7 +219,7 @@ impl Run {
             deliveries: Some(Deliveries { applied, declined, failed, in_doubt }),
             ..Records::default()
         };
-        if let Some(Survey { index, audit }) = survey {
+        if let Some(Survey { index, audit, .. }) = survey {
             (records.filtered, records.repeated) = (index.contents.filtered, audit.repeated);
             records.already_applied += audit.already_applied;
             records.pending = audit.wanted.without(&self.choice.journal.union(&Settled::ALL)).len();

@@ -1,11 +1,13 @@
 //! The commands, as library calls. None of them prints.
 
 mod audit;
+mod backfill;
 mod check;
+mod choice;
 mod connected;
 mod execute;
 mod explain;
-mod monitor;
+
 mod notify;
 mod peek;
 mod prepare;
@@ -13,10 +15,14 @@ mod resume;
 mod steer;
 mod summary;
 mod survey;
+mod tenure;
+mod watcher;
+mod workers;
 
 use std::path::PathBuf;
 
 pub use self::audit::{plan, reconcile};
+pub use self::backfill::Backfill;
 pub use self::explain::{Attempt, Story, Told, explain};
 pub use self::peek::{Peeked, peek};
 pub use self::prepare::Run;
@@ -36,6 +42,8 @@ pub struct Options {
     pub resume: bool,
     /// Stops after so many applied records, and reconciles those.
     pub canary: Option<u64>,
+    /// Shares the run with other processes, of which about so many are expected.
+    pub workers: Option<std::num::NonZeroU32>,
     /// Keeps the replay group after a success.
     pub keep_group: bool,
     /// Goes into the report.

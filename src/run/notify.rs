@@ -11,7 +11,7 @@ use crate::web::{self, WebUrl};
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// `report` is the plan at the start, and has a verdict at the end. No record's text is sent.
-pub(super) fn notify(job: &Job, run: &str, report: &Report) -> impl Future<Output = ()> + use<> {
+pub(super) fn notify(job: &Job, report: &Report) -> impl Future<Output = ()> + use<> {
     let (window, by) =
         (report.local_window.clone().unwrap_or_else(|| job.window.extent.to_string()), &report.context.operator);
     let text = match report.verdict {
@@ -27,7 +27,7 @@ pub(super) fn notify(job: &Job, run: &str, report: &Report) -> impl Future<Outpu
         "text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"),
         "event": if report.verdict.is_some() { "verdict" } else { "start" },
         "job": job.name,
-        "run": run,
+        "run": report.run,
         "verdict": report.verdict,
         "records": report.records,
         "keys": report.keys,

@@ -57,13 +57,7 @@ pub async fn peek(job: &Job, most: usize, control: &Control) -> Result<Vec<Peeke
     if job.window.lateness == Lateness::Unset {
         job.window.lateness = Lateness::Unbounded;
     }
-    let books = Arc::new(Books {
-        layout: Layout::untyped(&job)?,
-        claims: None,
-        ledger: None,
-        claim_columns: Vec::new(),
-        target: None,
-    });
+    let books = Arc::new(Books::unbound(&job)?);
     let cluster = control.until_stopped(Cluster::connect(&job.source)).await?;
     let plan = control.until_stopped(Plan::make(&job, &cluster, &books, Purpose::Audit, control)).await?.plan;
     let mut found = Vec::new();

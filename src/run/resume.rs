@@ -3,18 +3,47 @@
 use jiff::SignedDuration;
 
 use super::Options;
+use super::choice::Last;
 use super::connected::Connected;
 use crate::error::{Error, Result};
 use crate::job::Fingerprint;
 use crate::plan::lost_heads;
-use crate::state::{Journal, Settled, Status, StoredRun};
+use crate::state::{Journal, LeaseRow, Settled, Status, StoredRun};
 use crate::words;
 
 /// After this, "the last two hours" means something else than it did.
 const RELATIVE_BOUNDS_AGE: SignedDuration = SignedDuration::from_hours(1);
 
+/// A worker that starts within this time after the others have ended is taken to be one of them.
+const STRAGGLER_AGE: SignedDuration = SignedDuration::from_mins(10);
+
+/// Whether `run` picks this one up, rather than start another.
+pub(super) fn goes_on(at: &Connected, (run, journal): &Last, options: &Options) -> bool {
+    // With the SQL sink a new run does no harm. With another, it would send again what was just sent.
+    let is_straggler = options.workers.is_some()
+        && !at.job.claims()
+        && Fingerprint::of(&at.job) == run.frozen.fingerprint
+        && run.frozen.workers_ended_at.is_some_and(|end| at.started_at.duration_since(end) < STRAGGLER_AGE);
+    !options.fresh && (is_straggler || run.status.is_resumable() && !is_false_start(at, run, journal))
+}
+
+/// The run of the workers that hold this lease, if this process has the same job.
+pub(super) fn join(at: &Connected, last: Option<Last>, lease: &LeaseRow) -> Result<Last> {
+    let busy = |how: &str| {
+        Error::refused(
+            format!("workers are running job {} with {how}", at.job.name),
+            "Give every worker the same job file and flags; or end the others with `kreplay stop`.",
+        )
+    };
+    let last = last.filter(|(run, _)| run.id == lease.live.run).ok_or_else(|| busy("another window"))?;
+    match words::list(Fingerprint::of(&at.job).changes_since(&last.0.frozen.fingerprint)) {
+        changes if changes.is_empty() => Ok(last),
+        changes => Err(busy(&format!("another {changes}"))),
+    }
+}
+
 /// A run that a wrong job kept from delivering anything need not stand in the way of the mended one.
-pub(super) fn is_false_start(at: &Connected, run: &StoredRun, journal: &Journal) -> bool {
+fn is_false_start(at: &Connected, run: &StoredRun, journal: &Journal) -> bool {
     let has_changed = Fingerprint::of(&at.job).changes_since(&run.frozen.fingerprint).next().is_some();
     let has_effects = !journal.union(&[Settled::Applied, Settled::Declined, Settled::InDoubt]).is_empty();
     has_changed && !has_effects && run.status == Status::Unfinished && !run.frozen.was_killed

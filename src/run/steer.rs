@@ -52,6 +52,9 @@ async fn lease(state: &mut State, job: &str) -> Result<Option<LeaseRow>> {
             "Signal the process itself. Give the jobs different names, so that they can be told apart.",
         ));
     }
+    if let Some(row) = leases.last_mut().filter(|row| row.stage.is_some()) {
+        state.sum_up(job, row).await?;
+    }
     Ok(leases.pop())
 }
 

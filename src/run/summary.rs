@@ -3,9 +3,10 @@
 use jiff::Timestamp;
 
 use super::connected::Connected;
+use crate::books::Goal;
 use crate::error::Error;
 use crate::job::{Bound, Extent, TableName};
-use crate::kafka::{Coverage, LATE_STREAK};
+use crate::kafka::{Coverage, Nearest};
 use crate::plan::Plan;
 use crate::reconcile::{Audit, Contents};
 use crate::report::{
@@ -50,8 +51,7 @@ pub(super) struct Draft<'a> {
     at: &'a Connected,
     pub report: Report,
     pub evidence: Evidence,
-    /// The timestamps closest to the window.
-    pub nearest: (Option<i64>, Option<i64>),
+    pub nearest: Nearest,
 }
 
 impl<'a> Draft<'a> {
@@ -107,7 +107,7 @@ impl<'a> Draft<'a> {
         };
         let evidence =
             Evidence { incomplete: !plan.gaps.is_empty(), has_witness: job.has_witness(), ..Evidence::default() };
-        Self { at, report, evidence, nearest: (None, None) }
+        Self { at, report, evidence, nearest: Nearest::default() }
     }
 
     /// Something that keeps the verdict from covering the whole window.
@@ -140,18 +140,8 @@ impl<'a> Draft<'a> {
                 words::list(ids)
             ));
         }
-        if !coverage.given_up.is_empty() {
-            let streak = words::thousands(LATE_STREAK.into());
-            let unread = words::list(&coverage.given_up);
-            self.report.caveats.push(format!(
-                "Reading ended after {streak} records in a row past the window and its lateness. Not read: {unread}."
-            ));
-        }
-        self.near(coverage.nearest);
-    }
-
-    pub fn near(&mut self, (before, after): (Option<i64>, Option<i64>)) {
-        self.nearest = (self.nearest.0.max(before), self.nearest.1.into_iter().chain(after).min());
+        self.report.caveats.extend(coverage.unread());
+        self.nearest.add(coverage.nearest);
     }
 
     pub fn audit(&mut self, audit: &Audit, with_applied: bool) {
@@ -164,8 +154,19 @@ impl<'a> Draft<'a> {
         self.report.sums = audit.sums.report(&self.at.books.layout.checked, with_applied);
         if audit.unkeyed > 0 {
             self.gap(format!(
-                "{} had no key that could be read, so nothing is known of their effect.",
-                count(audit.unkeyed, "record")
+                "{} had no {} that could be read, so nothing is known of their effect.",
+                count(audit.unkeyed, "record"),
+                match self.at.books.layout.goal {
+                    None => "key",
+                    Some(Goal::Version(_)) => "key or version",
+                    Some(Goal::Agreement) => "key or values",
+                }
+            ));
+        }
+        if audit.newer > 0 {
+            self.report.caveats.push(format!(
+                "The rows of {} are newer than the window, so they are neither compared nor summed.",
+                count(audit.newer, "key")
             ));
         }
         if audit.unchecked > 0 {
@@ -204,7 +205,8 @@ impl<'a> Draft<'a> {
         let side = |millis, side| {
             time(millis).map(|time| format!(" The nearest record {side} it is at {} ({time}).", self.at.local(time)))
         };
-        let nearest: String = side(self.nearest.0, "before").into_iter().chain(side(self.nearest.1, "after")).collect();
+        let nearest: String =
+            side(self.nearest.before, "before").into_iter().chain(side(self.nearest.after, "after")).collect();
         format!("The window holds no record.{nearest}")
     }
 

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::Run;
-use super::prepare::{Choice, Mode};
+use super::choice::{Choice, Mode};
 use crate::control::Control;
 use crate::error::Result;
 use crate::kafka::Stretch;
@@ -19,6 +19,7 @@ use crate::words;
 pub(super) struct Survey {
     pub index: Index,
     pub audit: Audit,
+    looked_up_at: Instant,
 }
 
 impl Run {
@@ -32,10 +33,13 @@ impl Run {
         let (at, plan) = (&self.at, &self.choice.run.frozen.plan);
         let is_worthwhile =
             at.job.limit.rate.is_none() && at.job.limit.max_applied.is_none() && self.options.report_dir.is_none();
-        let may =
-            is_worthwhile && self.choice.mode == Mode::New && at.books.layout.is_keyed() && !at.books.has_tables();
+        let may = is_worthwhile
+            && self.choice.mode == Mode::New
+            && self.options.workers.is_none()
+            && at.books.layout.is_keyed()
+            && !at.books.has_tables();
         let first_sight = may.then(|| FirstSight::for_about(plan.likely_records())).flatten()?;
-        Some(Wanted { first_sight: Some(first_sight), ..self.wanted(plan.stretches.clone(), None, Instant::now()) })
+        Some(Wanted { first_sight: Some(first_sight), ..self.wanted(plan.stretches.clone(), None) })
     }
 
     /// A job without a key needs no survey: it delivers all that it has not.
@@ -45,15 +49,15 @@ impl Run {
         if self.choice.mode != Mode::New {
             lost_heads(&self.at.cluster, &mut stretches).await?;
         }
-        let (mut survey, mut looked_up_at) = (None, Instant::now());
+        let mut survey = None;
         if self.at.books.layout.is_keyed() {
             let index = self.at.index(&self.choice.run.frozen.plan, stretches.clone(), control).await?;
-            looked_up_at = Instant::now();
+            let looked_up_at = Instant::now();
             let audit = self.audit(&index, control).await?;
             let run = &mut self.choice.run;
             run.frozen.most_seen = run.frozen.most_seen.max(index.contents.in_window);
             self.state.update_run(run, None).await?;
-            survey = Some(Survey { index, audit });
+            survey = Some(Survey { index, audit, looked_up_at });
         }
         if let Mode::Retry { in_doubt } = self.choice.mode {
             let Choice { run, journal, .. } = &mut self.choice;
@@ -74,16 +78,22 @@ impl Run {
                 survey.audit = self.audit(&survey.index, control).await?;
             }
         }
-        Ok((self.wanted(stretches, survey.as_ref(), looked_up_at), survey))
+        let wanted = self.wanted(stretches, survey.as_ref());
+        if let Some(survey) = survey.as_ref().filter(|_| self.at.job.window.period.is_none()) {
+            let in_window = words::count(survey.index.contents.in_window, "record");
+            tracing::info!("{in_window} in the window, {} to deliver", words::thousands(wanted.counts.iter().sum()));
+        }
+        Ok((wanted, survey))
     }
 
     async fn audit(&self, index: &Index, control: &Control) -> Result<Audit> {
         self.at.comparison(&self.choice.journal).run(index, &mut Sheets::default(), control).await
     }
 
-    fn wanted(&self, readable: Vec<Stretch>, survey: Option<&Survey>, looked_up_at: Instant) -> Wanted {
+    pub(super) fn wanted(&self, readable: Vec<Stretch>, survey: Option<&Survey>) -> Wanted {
         let (journal, plan) = (&self.choice.journal, &self.choice.run.frozen.plan);
-        let (settled, mut only) = (journal.union(&Settled::ALL), survey.map(|survey| survey.audit.wanted.clone()));
+        let settled = journal.union(&Settled::ALL);
+        let mut only = survey.map(|survey| survey.audit.wanted.without(&settled));
         let held_back = survey.map_or(&[][..], |survey| &survey.index.contents.coverage.held_back);
         let end = |stretch: &Stretch| {
             held_back
@@ -106,13 +116,6 @@ impl Run {
             only.as_ref().map_or(likely.saturating_sub(settled.len_in(slot)), |only| only.len_in(slot))
         };
         let counts: Vec<_> = plan.likely_counts().enumerate().map(count).collect();
-        if let Some(survey) = survey {
-            tracing::info!(
-                "{} in the window, {} to deliver",
-                words::count(survey.index.contents.in_window, "record"),
-                words::thousands(counts.iter().sum())
-            );
-        }
         Wanted {
             stretches: readable.iter().enumerate().map(unread).collect(),
             doubtful: survey.map(|survey| survey.audit.doubtful.clone()).unwrap_or_default(),
@@ -122,7 +125,7 @@ impl Run {
             only,
             settled,
             counts,
-            looked_up_at,
+            looked_up_at: survey.map(|survey| survey.looked_up_at),
         }
     }
 }

@@ -25,6 +25,8 @@ pub struct FileSink {
     /// `None` is standard output.
     path: Option<PathBuf>,
     format: FileFormat,
+    /// The path is a period's, so its directory may be one too.
+    makes_folder: bool,
     batch: usize,
     output: OnceLock<Arc<Output>>,
 }
@@ -58,6 +60,7 @@ impl FileSink {
         Self {
             path: spec.path.clone(),
             format: spec.format,
+            makes_folder: spec.pattern.is_some(),
             batch: job.limit.batch.unwrap_or(20_000),
             output: OnceLock::new(),
         }
@@ -78,6 +81,9 @@ impl FileSink {
                 file: OpenOptions::new().append(true).open(path).map_err(self.failure("open"))?,
                 mark: None,
             });
+        }
+        if let Some(folder) = path.parent().filter(|_| self.makes_folder) {
+            std::fs::create_dir_all(folder).map_err(self.failure("make the directory of"))?;
         }
         let stored: Option<Mark> = stored.and_then(|mark| serde_json::from_str(mark).ok());
         let not_ours = || {
@@ -166,7 +172,10 @@ impl Sink for FileSink {
     }
 
     async fn check(&self, resuming: bool) -> Result<()> {
-        self.path.as_deref().filter(|_| !resuming).map_or(Ok(()), refuse_to_overwrite)
+        self.path
+            .as_deref()
+            .filter(|path| !resuming && (!self.makes_folder || path.exists()))
+            .map_or(Ok(()), refuse_to_overwrite)
     }
 
     async fn open(&self, mark: Option<&str>) -> Result<()> {

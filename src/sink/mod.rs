@@ -139,10 +139,12 @@ pub enum Outcome {
     Again,
 }
 
+pub(crate) fn no_sink() -> Error {
+    Error::job("the job has no [sink], so it can only be audited", "Use `kreplay reconcile`, or add a sink.")
+}
+
 /// The job's sink. `samples` are its values for some records of the window.
 pub(crate) fn build(job: &Job, cluster: &Cluster, books: &Arc<Books>, samples: &Rows) -> Result<Arc<dyn Sink>> {
-    let no_sink =
-        || Error::job("the job has no [sink], so it can only be audited", "Use `kreplay reconcile`, or add a sink.");
     Ok(match &job.sink.as_ref().ok_or_else(no_sink)?.kind {
         SinkKind::Sql(effect) => Arc::new(sql::SqlSink::new(job, effect, books, samples)?),
         SinkKind::File(spec) => Arc::new(file::FileSink::new(job, spec)),

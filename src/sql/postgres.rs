@@ -261,8 +261,15 @@ impl Connection for PgConnection {
         run_on(self, (encode, PgQueryResult::rows_affected), sql, counts, on_row).await
     }
 
+    /// One transaction keeps the migrator's prepared statements on one server connection behind PgBouncer.
     async fn migrate(&mut self, migrator: &Migrator) -> Result<(), MigrateError> {
-        migrator.run_direct(None, self, false).await
+        let mut transaction = sqlx::Connection::begin(self).await?;
+        sqlx::raw_sql("SELECT pg_advisory_xact_lock(hashtext('kreplay_migrations')); DEALLOCATE ALL")
+            .execute(&mut *transaction)
+            .await?;
+        migrator.run_direct(None, &mut *transaction, false).await?;
+        sqlx::raw_sql("DEALLOCATE ALL").execute(&mut *transaction).await?;
+        Ok(transaction.commit().await?)
     }
 }
 

@@ -120,10 +120,14 @@ impl Journal {
 
 const REOPENED: &str = "reopened";
 
+pub(super) fn encode(set: &OffsetSet) -> Result<String> {
+    Ok(BASE64_STANDARD.encode(set.to_bytes().map_err(Error::internal)?))
+}
+
 fn insert_sets(sql: &mut Sql, run: &str, settled: &[OffsetSet; 6], reopened: &OffsetSet) -> Result<()> {
     let sets = Settled::ALL.map(Settled::name).into_iter().zip(settled).chain([(REOPENED, reopened)]);
     for (outcome, set) in sets.filter(|(_, set)| !set.is_empty()) {
-        let bytes = BASE64_STANDARD.encode(set.to_bytes().map_err(Error::internal)?);
+        let bytes = encode(set)?;
         let row = [run, outcome, &bytes].map(Cell::text);
         sql.with("INSERT INTO kreplay_journal (run, outcome, offsets) VALUES (?, ?, ?);", &row);
     }
@@ -139,7 +143,13 @@ impl State {
             .await
             .map_err(self.failure())?;
         let [checkpoint, mark] = rows.into_iter().next().ok_or_else(|| self.damaged("a run is gone"))?;
-        let checkpoint: Vec<i64> = serde_json::from_str(&checkpoint).map_err(|error| self.damaged(error))?;
+        let mut checkpoint: Vec<i64> = self.parse(&checkpoint)?;
+        let shares = self.session.strings("SELECT slot, checkpoint FROM kreplay_shares WHERE run = ?", &run).await;
+        for [slot, reached] in shares.map_err(self.failure())? {
+            *checkpoint
+                .get_mut(self.parse::<usize>(&slot)?)
+                .ok_or_else(|| self.damaged("a share has no partition"))? = self.parse(&reached)?;
+        }
         let slots = checkpoint.len();
         let (mut journal, mut is_whole) =
             (Journal { checkpoint, sink_mark: Some(mark).filter(|mark| !mark.is_empty()), ..Journal::default() }, true);
@@ -204,10 +214,29 @@ impl State {
             }
         }
         insert_sets(&mut sql, run, &news.settled, &OffsetSet::default())?;
-        let checkpoint = news.checkpoint.as_ref().map(to_json).transpose()?;
-        let values = [checkpoint.as_deref(), news.sink_mark.as_deref(), Some(run)]
-            .map(|text| text.map_or(Cell::NULL, Cell::text));
-        sql.with("UPDATE kreplay_runs SET checkpoint = COALESCE(?, checkpoint), sink_mark = COALESCE(?, sink_mark) WHERE id = ?", &values);
+        match self.fence.as_ref().and_then(|fence| fence.worker.as_deref()) {
+            Some(worker) => {
+                let moved = news
+                    .checkpoint
+                    .iter()
+                    .flatten()
+                    .zip(&journal.checkpoint)
+                    .enumerate()
+                    .filter(|(_, (new, old))| new != old);
+                for (slot, (reached, _)) in moved {
+                    let update = format!(
+                        "UPDATE kreplay_shares SET checkpoint = {reached} WHERE run = ? AND slot = {slot} AND worker = ?;"
+                    );
+                    sql.with(&update, &[run, worker].map(Cell::text));
+                }
+            }
+            None => {
+                let checkpoint = news.checkpoint.as_ref().map(to_json).transpose()?;
+                let values = [checkpoint.as_deref(), news.sink_mark.as_deref(), Some(run)]
+                    .map(|text| text.map_or(Cell::NULL, Cell::text));
+                sql.with("UPDATE kreplay_runs SET checkpoint = COALESCE(?, checkpoint), sink_mark = COALESCE(?, sink_mark) WHERE id = ?", &values);
+            }
+        }
         self.write(sql).await?;
 
         journal.settled.iter_mut().zip(&news.settled).for_each(|(all, new)| all.add(new));
@@ -219,7 +248,7 @@ impl State {
         Ok(())
     }
 
-    /// Replaces a run's many small rows with one for each outcome.
+    /// Replaces a run's many small rows with one for each outcome, and ends any workers' shares.
     pub async fn compact(&mut self, run: &str, journal: &Journal) -> Result<()> {
         self.rewrite(self.session.sql(), run, journal).await
     }
@@ -239,16 +268,15 @@ impl State {
         for (slot, checkpoint) in journal.checkpoint.iter_mut().enumerate() {
             *checkpoint = records.span(slot).map_or(*checkpoint, |span| span.start.min(*checkpoint));
         }
-        sql.with(
-            "UPDATE kreplay_runs SET checkpoint = ? WHERE id = ?;",
-            &[Cell::text(&to_json(&journal.checkpoint)?), Cell::text(run)],
-        );
+
         self.rewrite(sql, run, &journal).await?;
         self.journal(run).await
     }
 
     async fn rewrite(&mut self, mut sql: Sql, run: &str, journal: &Journal) -> Result<()> {
-        sql.with("DELETE FROM kreplay_journal WHERE run = ?;", &[Cell::text(run)]);
+        const CLEAR: &str = "UPDATE kreplay_runs SET checkpoint = ? WHERE id = ?;
+            DELETE FROM kreplay_shares WHERE run = ?; DELETE FROM kreplay_journal WHERE run = ?;";
+        sql.append(self.statement(CLEAR, &[&to_json(&journal.checkpoint)?, run, run, run]));
         insert_sets(&mut sql, run, &journal.settled, &journal.reopened)?;
         self.write(sql).await
     }

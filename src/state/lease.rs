@@ -9,37 +9,22 @@ use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Identity, State, files, to_json};
+use super::{Identity, Stage, State, files, to_json};
 use crate::control::Live;
-use crate::error::{Error, ErrorKind, Result};
-use crate::record::Cell;
-use crate::sql::Sql;
+use crate::error::{Error, Result};
 
 /// A lease that has not been renewed for so long may be taken over.
-const TERM: Duration = Duration::from_secs(10);
+pub(super) const TERM: Duration = Duration::from_secs(10);
 
 /// Held until it is released or its process dies.
 pub(crate) struct Lease {
-    lock: Option<File>,
+    pub(super) lock: Option<File>,
 }
 
 impl Lease {
     /// For how long after a renewal began the lease is certainly ours; `None` if it cannot lapse.
     pub fn safe_for(&self) -> Option<Duration> {
         self.lock.is_none().then(|| TERM - Duration::from_secs(2))
-    }
-}
-
-#[derive(Clone)]
-pub(super) struct Fence {
-    /// The condition that finds our row.
-    ours: Sql,
-    now: &'static str,
-}
-
-impl Fence {
-    pub fn renew(&self, sql: &mut Sql) {
-        sql.push(&format!("UPDATE kreplay_leases SET renewed_at = {}", self.now)).append(self.ours.clone()).push(";");
     }
 }
 
@@ -74,12 +59,8 @@ pub(crate) struct LeaseRow {
     pub live: Live,
     pub orders: Orders,
     pub obeyed: u64,
-}
-
-pub(super) fn lost() -> Error {
-    let remedy =
-        "It was silent for too long, as when a machine sleeps. `kreplay status` shows the process that took over.";
-    Error::new(ErrorKind::State, "this process has lost the job's lease to another", remedy)
+    /// Set if workers hold it together.
+    pub stage: Option<Stage>,
 }
 
 fn taken(job: &str, holder: &str) -> Error {
@@ -97,11 +78,10 @@ impl State {
 
     /// The leases of a job whose holders seem alive.
     pub async fn leases(&mut self, job: &str) -> Result<Vec<LeaseRow>> {
-        let columns = "cluster_id, token, holder, renewed_at, live, orders, paused, rate, stopped, obeyed";
-        let query =
-            format!("SELECT {columns}, {} FROM kreplay_leases WHERE job = ?", self.session.dialect().now_millis());
+        let columns = "cluster_id, token, holder, renewed_at, live, orders, paused, rate, stopped, obeyed, stage";
+        let query = format!("SELECT {columns}, {} FROM kreplay_leases WHERE job = ?", self.now());
         let mut alive = Vec::new();
-        for [cluster, token, holder, renewed_at, live, count, paused, rate, stopped, obeyed, now] in
+        for [cluster, token, holder, renewed_at, live, count, paused, rate, stopped, obeyed, stage, now] in
             self.rows(&query, &[job]).await?
         {
             let renewed_at: u64 = self.parse(&renewed_at)?;
@@ -115,40 +95,52 @@ impl State {
                 rate: rate.parse().ok().map(NonZeroU32::new),
                 stopped: stopped == "1",
             };
+            let (live, obeyed, stage) = (self.parse(&live)?, self.parse(&obeyed)?, Stage::named(&stage));
             alive.extend(is_alive.then_some(LeaseRow {
                 cluster,
                 token,
                 holder,
                 renewed_at,
-                live: self.parse(&live)?,
+                live,
                 orders,
-                obeyed: self.parse(&obeyed)?,
+                obeyed,
+                stage,
             }));
         }
         Ok(alive)
     }
 
-    /// Refuses if a live process holds the lease, and waits out one that has fallen silent.
-    pub async fn await_vacancy(&mut self, Identity { job, cluster, .. }: &Identity) -> Result<()> {
+    /// Refuses if a live process holds the lease, and waits out one that has fallen silent. For a process that
+    /// `may_join`, it returns the lease of workers that have begun a run.
+    pub async fn await_vacancy(
+        &mut self,
+        Identity { job, cluster, .. }: &Identity,
+        may_join: bool,
+    ) -> Result<Option<LeaseRow>> {
         let mut first_seen = None;
         for round in 0.. {
             let Some(row) = self.leases(job).await?.into_iter().find(|row| row.cluster == *cluster) else { break };
             if self.url().file().is_some() || *first_seen.get_or_insert(row.renewed_at) != row.renewed_at {
-                return Err(taken(job, &row.holder));
-            }
-            if round == 5 {
+                match row.stage.filter(|_| may_join) {
+                    None => return Err(taken(job, &row.holder)),
+                    Some(Stage::Starting) => {}
+                    Some(_) => return Ok(Some(row)),
+                }
+            } else if round == 15 {
                 tracing::info!("waiting for the lease of a silent process to run out ({})", row.holder);
             }
-            tokio::time::sleep(Duration::from_millis(250)).await;
+            tokio::time::sleep(Duration::from_millis(100)).await;
         }
-        Ok(())
+        Ok(None)
     }
 
+    /// Takes the lease. With a `stage`, other workers may then join it.
     pub async fn lease(
         &mut self,
         Identity { job, cluster, .. }: &Identity,
         holder: &str,
         live: &Live,
+        stage: Option<Stage>,
     ) -> Result<Lease> {
         let lock = self.lease_file(job, cluster)?;
         // `status` takes the lock for an instant, to see who is alive.
@@ -164,40 +156,67 @@ impl State {
                 }
             }
         }
-        let (now, token, live) =
-            (self.session.dialect().now_millis(), uuid::Uuid::now_v7().to_string(), to_json(live)?);
+        let (now, token, live) = (self.now(), uuid::Uuid::now_v7().to_string(), to_json(live)?);
         let lapsed =
             if lock.is_some() { String::new() } else { format!("AND renewed_at + {} <= {now}", TERM.as_millis()) };
-        let (mut sql, mut ours, row) =
-            (self.session.sql(), self.session.sql(), [job, cluster, &token, holder, &live].map(Cell::text));
-        sql.with(&format!("DELETE FROM kreplay_leases WHERE job = ? AND cluster_id = ? {lapsed};"), &row[..2]);
-        sql.with(&format!("INSERT INTO kreplay_leases (job, cluster_id, token, holder, live, renewed_at) VALUES (?, ?, ?, ?, ?, {now})"), &row);
-        let written = self.write(sql).await;
+        let statements = format!(
+            "DELETE FROM kreplay_leases WHERE job = ? AND cluster_id = ? {lapsed};
+            INSERT INTO kreplay_leases (job, cluster_id, token, holder, live, stage, renewed_at) VALUES (?, ?, ?, ?, ?, NULLIF(?, ''), {now});
+            DELETE FROM kreplay_workers WHERE job = ? AND cluster_id = ?"
+        );
+        let values: [&str; 10] =
+            [job, cluster, job, cluster, &token, holder, &live, stage.map_or("", Stage::name), job, cluster];
+        let written = self.write(self.statement(&statements, &values)).await;
         match self.leases(job).await?.into_iter().find(|row| row.cluster == *cluster) {
             Some(row) if row.token != token => return Err(taken(job, &row.holder)),
             _ => written?,
         };
-        ours.with(" WHERE job = ? AND cluster_id = ? AND token = ?", &row[..3]);
-        self.fence = Some(Fence { ours, now });
+        self.raise_fence(job, token, None);
         Ok(Lease { lock })
     }
 
-    /// Renews the lease and shows how the run is doing. Returns what the operator asks.
-    pub async fn heartbeat(&mut self, job: &str, live: &Live, obeyed: u64) -> Result<Orders> {
-        let (mut sql, ours) = (self.session.sql(), self.fence.as_ref().ok_or_else(lost)?.ours.clone());
-        sql.with(&format!("UPDATE kreplay_leases SET live = ?, obeyed = {obeyed}"), &[Cell::text(&to_json(live)?)])
-            .append(ours);
-        self.write(sql).await?;
-        Ok(self.leases(job).await?.into_iter().find(|row| row.live.run == live.run).ok_or_else(lost)?.orders)
+    /// Changes the row of the lease that this process holds.
+    pub(super) async fn update_lease(&mut self, change: &str, values: &[&str], condition: &str) -> Result<()> {
+        let fence = self.fence()?;
+        let update = format!("UPDATE kreplay_leases SET {change} WHERE job = ? AND token = ? {condition}");
+        self.write(self.statement(&update, &[values, &[&fence.job, &fence.lease]].concat())).await
     }
 
-    /// If this fails, the lease runs out by itself.
-    pub async fn release(&mut self, _lease: Lease) {
-        if let Some(Fence { ours, .. }) = self.fence.take() {
-            let mut sql = self.session.sql();
-            sql.push("DELETE FROM kreplay_leases").append(ours);
-            _ = tokio::time::timeout(Duration::from_secs(2), self.write(sql)).await;
+    /// Without waiting for the next heartbeat.
+    pub async fn show(&mut self, live: &Live) -> Result<()> {
+        self.update_lease("live = ?", &[&to_json(live)?], "").await
+    }
+
+    /// Renews the lease and shows how the run is doing. Returns what the operator asks.
+    pub async fn heartbeat(&mut self, live: &Live, obeyed: u64) -> Result<Orders> {
+        let (fence, live, change) = (self.fence()?, to_json(live)?, format!("live = ?, obeyed = {obeyed}"));
+        match &fence.worker {
+            None => self.update_lease(&change, &[&live], "").await?,
+            Some(worker) => {
+                let both = format!(
+                    "UPDATE kreplay_workers SET {change} WHERE token = ?; UPDATE kreplay_leases SET renewed_at = {} WHERE job = ? AND token = ?",
+                    self.now()
+                );
+                self.write(self.statement(&both, &[&live, worker, &fence.job, &fence.lease])).await?;
+            }
         }
+        let ours = self.leases(&fence.job).await?.into_iter().find(|row| row.token == fence.lease);
+        ours.map(|row| row.orders).ok_or_else(|| fence.fall())
+    }
+
+    /// Ends the lease, also for any other workers. If this fails, it runs out by itself.
+    pub async fn release(&mut self, _lease: Lease) {
+        let Some(fence) = self.fence.clone() else { return };
+        let mut sql =
+            self.statement("DELETE FROM kreplay_leases WHERE job = ? AND token = ?;", &[&fence.job, &fence.lease]);
+        sql.append(
+            self.statement(
+                "DELETE FROM kreplay_workers WHERE token = ?",
+                &[fence.worker.as_deref().unwrap_or_default()],
+            ),
+        );
+        _ = tokio::time::timeout(Duration::from_secs(2), self.write(sql)).await;
+        self.fence = None;
     }
 
     pub async fn order(&mut self, job: &str, row: &LeaseRow, steer: Steer) -> Result<()> {
@@ -207,11 +226,7 @@ impl State {
             Steer::Rate(rate) => format!("rate = {}", rate.map_or(0, NonZeroU32::get)),
             Steer::Stop => "stopped = 1".into(),
         };
-        let mut sql = self.session.sql();
-        let update = format!(
-            "UPDATE kreplay_leases SET {change}, orders = orders + 1 WHERE job = ? AND cluster_id = ? AND token = ?"
-        );
-        sql.with(&update, &[job, &row.cluster, &row.token].map(Cell::text));
-        self.write(sql).await
+        let update = format!("UPDATE kreplay_leases SET {change}, orders = orders + 1 WHERE job = ? AND token = ?");
+        self.write(self.statement(&update, &[job, &row.token])).await
     }
 }

@@ -1,5 +1,7 @@
 //! The state database: runs, what became of their records, and who holds each job's lease.
 
+mod crew;
+mod fence;
 mod files;
 mod journal;
 mod lease;
@@ -9,6 +11,7 @@ use std::cmp::Ordering;
 
 use sqlx::migrate::Migrator;
 
+pub(crate) use self::crew::{Board, Share, Stage, Task};
 pub(crate) use self::files::local_folder;
 pub(crate) use self::journal::{Journal, News, SetAside, Settled};
 pub use self::lease::Steer;
@@ -27,7 +30,7 @@ const RETRIES: u32 = 7;
 pub(crate) struct State {
     session: Session,
     /// While this is set, nothing is written unless the lease is still this one.
-    fence: Option<lease::Fence>,
+    fence: Option<fence::Fence>,
 }
 
 impl State {
@@ -74,10 +77,7 @@ impl State {
             }
             Ordering::Less => match self.session.migrate(&migrator).await.map_err(self.failure())? {
                 Ok(()) => return Ok(()),
-                Err(error) => (
-                    error.to_string(),
-                    "Check that this user may create tables there, and for this first use go around any PgBouncer.",
-                ),
+                Err(error) => (error.to_string(), "Check that this user may create and alter tables there."),
             },
         };
         Err(Error::new(ErrorKind::State, format!("cannot open the state database {}: {why}", self.url()), remedy))
@@ -115,6 +115,18 @@ impl State {
         .map_err(self.failure())
     }
 
+    /// SQL of ours, with a text in place of each `?`.
+    fn statement(&self, text: &str, values: &[&str]) -> Sql {
+        let mut sql = self.session.sql();
+        sql.with(text, &values.iter().map(|value| Cell::text(value)).collect::<Vec<_>>());
+        sql
+    }
+
+    /// The database's clock, as an expression.
+    fn now(&self) -> &'static str {
+        self.session.dialect().now_millis()
+    }
+
     /// Runs the statements as one transaction. It may run them twice.
     async fn write(&mut self, statements: Sql) -> Result<()> {
         let mut sql = self.session.sql();
@@ -124,9 +136,9 @@ impl State {
         loop {
             let mut counts = Vec::new();
             let mut written = self.session.begin(sql.clone(), &mut counts).await;
-            if self.fence.is_some() && counts.first() == Some(&0) {
+            if let Some(fence) = self.fence.as_ref().filter(|_| counts.first() == Some(&0)) {
                 self.session.rollback().await;
-                return Err(lease::lost());
+                return Err(fence.fall());
             }
             if written.is_ok() {
                 written = self.session.commit().await;

@@ -1,5 +1,8 @@
 //! The table of runs.
 
+use std::collections::HashSet;
+use std::ops::Range;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -64,6 +67,9 @@ pub(crate) struct Frozen {
     /// Every record of the window has been settled once.
     pub reached_the_end: bool,
     pub timeline: Timeline,
+    /// When workers brought it to its end, if they did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workers_ended_at: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone)]
@@ -74,6 +80,8 @@ pub(crate) struct StoredRun {
     /// As it was read. Any invocation raises it.
     pub revision: u64,
     pub frozen: Frozen,
+    /// Its latest report has exit code 0.
+    pub has_succeeded: bool,
 }
 
 /// One line of history.
@@ -115,11 +123,12 @@ impl State {
         most: usize,
     ) -> Result<Vec<StoredRun>> {
         let query = format!(
-            "SELECT id, group_name, status, revision, frozen FROM kreplay_runs WHERE {condition} ORDER BY started_at DESC LIMIT {most}"
+            "SELECT id, group_name, status, revision, frozen, exit_code FROM kreplay_runs WHERE {condition} ORDER BY started_at DESC LIMIT {most}"
         );
         let (rows, leases) = (self.rows(&query, values).await?, self.leases(job).await?);
-        let run = |[id, group, status, revision, frozen]: [String; 5]| {
+        let run = |[id, group, status, revision, frozen, exit_code]: [String; 6]| {
             Ok(StoredRun {
+                has_succeeded: exit_code == "0",
                 status: self.status(&status, &id, &leases)?,
                 revision: self.parse(&revision)?,
                 frozen: self.parse(&frozen)?,
@@ -149,12 +158,34 @@ impl State {
         self.stored_runs(job, "job = ? AND cluster_id = ?", &[job, cluster], most).await
     }
 
-    /// The names of the groups that this job has used on this cluster.
-    pub async fn groups(&mut self, Identity { job, cluster, .. }: &Identity) -> Result<Vec<String>> {
-        Ok(self
-            .rows::<1>("SELECT group_name FROM kreplay_runs WHERE job = ? AND cluster_id = ?", &[job, cluster])
-            .await?
-            .into_flattened())
+    /// Whether this job has used the group on this cluster.
+    pub async fn knows_group(&mut self, Identity { job, cluster, .. }: &Identity, name: &str) -> Result<bool> {
+        const QUERY: &str = "SELECT 1 FROM kreplay_runs WHERE group_name = ? AND job = ? AND cluster_id = ?";
+        Ok(!self.rows::<1>(QUERY, &[name, job, cluster]).await?.is_empty())
+    }
+
+    /// The times that periods of this job have settled for good: sorted, and joined where they touch.
+    pub async fn succeeded(&mut self, Identity { job, cluster, .. }: &Identity) -> Result<Vec<Range<Timestamp>>> {
+        const QUERY: &str = "SELECT period_from, period_to FROM kreplay_runs
+            WHERE job = ? AND cluster_id = ? AND exit_code = 0 AND period_from IS NOT NULL ORDER BY period_from";
+        let mut done = Vec::<Range<Timestamp>>::new();
+        for edges in self.rows::<2>(QUERY, &[job, cluster]).await? {
+            let [from, to] = edges
+                .map(|millis| Timestamp::from_millisecond(self.parse(&millis)?).map_err(|error| self.damaged(error)));
+            let times = from?..to?;
+            match done.last_mut().filter(|last| last.end >= times.start) {
+                Some(last) => last.end = last.end.max(times.end),
+                None => done.push(times),
+            }
+        }
+        Ok(done)
+    }
+
+    /// The windows for which this job has a run that has not succeeded.
+    pub async fn open_extents(&mut self, Identity { job, cluster, .. }: &Identity) -> Result<HashSet<String>> {
+        const QUERY: &str = "SELECT extent FROM kreplay_runs
+            WHERE job = ? AND cluster_id = ? AND status <> 'abandoned' AND COALESCE(exit_code, 1) <> 0";
+        Ok(self.rows::<1>(QUERY, &[job, cluster]).await?.into_flattened().into_iter().collect())
     }
 
     /// Adds a run, in place of any unfinished one of its identity.
@@ -164,6 +195,7 @@ impl State {
         run: &StoredRun,
         checkpoint: &[i64],
         mark: Option<&str>,
+        period: Option<&Range<Timestamp>>,
     ) -> Result<()> {
         let mut sql = self.session.sql();
         let known_as = [&identity.job, &identity.cluster, &identity.extent].map(|text| Cell::text(text));
@@ -171,16 +203,22 @@ impl State {
         let (frozen, checkpoint, now) =
             (to_json(&run.frozen)?, to_json(&checkpoint)?, Timestamp::now().as_microsecond().to_string());
         let rest = [&run.id, &run.group, run.status.name(), &frozen, &checkpoint].map(Cell::text);
+        let edges = period.map(|times| [times.start, times.end].map(|time| time.as_millisecond().to_string()));
+        let edges = edges
+            .as_ref()
+            .map_or([Cell::NULL; 2], |edges| edges.each_ref().map(|millis| Cell::new(Kind::Number, millis)));
         let row = known_as
             .into_iter()
             .chain(rest)
-            .chain([Cell::new(Kind::Number, &now), mark.map_or(Cell::NULL, Cell::text)]);
-        sql.push("INSERT INTO kreplay_runs (job, cluster_id, extent, id, group_name, status, frozen, checkpoint, started_at, sink_mark) VALUES ");
+            .chain([Cell::new(Kind::Number, &now), mark.map_or(Cell::NULL, Cell::text)])
+            .chain(edges);
+        sql.push("INSERT INTO kreplay_runs (job, cluster_id, extent, id, group_name, status, frozen, checkpoint, started_at, sink_mark, period_from, period_to) VALUES ");
         sql.tuples([row].into_iter());
         self.write(sql).await
     }
 
     pub async fn update_run(&mut self, run: &StoredRun, report: Option<&Report>) -> Result<()> {
+        let exit_code = report.map(|report| format!(", exit_code = {}", report.exit_code)).unwrap_or_default();
         let (mut sql, frozen, report) = (self.session.sql(), to_json(&run.frozen)?, report.map(to_json).transpose()?);
         let values = [
             Cell::text(run.status.name()),
@@ -188,7 +226,7 @@ impl State {
             report.as_deref().map_or(Cell::NULL, Cell::text),
             Cell::text(&run.id),
         ];
-        sql.with("UPDATE kreplay_runs SET revision = revision + 1, status = ?, frozen = ?, report = COALESCE(?, report) WHERE id = ?", &values);
+        sql.with(&format!("UPDATE kreplay_runs SET revision = revision + 1, status = ?, frozen = ?, report = COALESCE(?, report){exit_code} WHERE id = ?"), &values);
         self.write(sql).await
     }
 

@@ -101,3 +101,17 @@ fn dead_letters_go_back_to_their_topics() {
         assert_eq!(origin.read().into_iter().map(|copy| copy.value.unwrap()).collect::<Vec<_>>(), [b"not JSON"]);
     }
 }
+
+#[test]
+fn orders_by_the_hour() {
+    use crate::rewrites::{ORDERS, order};
+    let mut case = Case::with_tables(Engine::Postgres, ORDERS);
+    let since = "2027-01-01T00:00:00+08:00".parse::<jiff::Timestamp>().unwrap().as_millisecond() - BASE;
+    case.topic.write([order("a", "NEW", 1).at(since), order("a", "PAID", 2).at(since + 3_600_000)]);
+    let mut example: toml::Table = include_str!("../../replay-jobs/hourly.toml").parse().unwrap();
+    example.retain(|table, _| table != "source");
+    example["idempotency"].as_table_mut().unwrap().remove("url");
+    case.unset(&["window"]).set(&example.to_string()).set("schedule.until = '2027-01-01 02:00'");
+    case.json("backfill", &["--yes"]).exits(0);
+    assert_eq!(case.db.rows("SELECT id, status FROM orders"), ["a|PAID"]);
+}

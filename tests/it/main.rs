@@ -3,6 +3,7 @@
 #[macro_use]
 pub mod support;
 
+mod backfill;
 mod bad_input;
 mod checks;
 mod claims;
@@ -18,11 +19,13 @@ mod http_sink;
 mod incident;
 mod kafka_sink;
 mod limits;
+mod manual;
 mod offsets;
 mod pace;
 mod payloads;
 mod reports;
 mod resume;
+mod rewrites;
 mod secrets;
 mod secure;
 mod steering;
@@ -31,3 +34,4 @@ mod values;
 mod verdict;
 mod window;
 mod window_loss;
+mod workers;

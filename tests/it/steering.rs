@@ -132,3 +132,23 @@ fn a_state_database_from_a_newer_kreplay_is_refused_untouched(engine: Engine) {
     case.run().refused("A newer kreplay");
     assert_eq!(state.count("kreplay_runs"), 1);
 }
+
+on_databases!(a_run_stored_in_the_first_format_is_resumed);
+fn a_run_stored_in_the_first_format_is_resumed(engine: Engine) {
+    let case = with_state_on(engine, 20);
+    case.start(&["--canary", "5"]).wait().ends("stopped", 4);
+    let state = if engine == Engine::Sqlite { case.state() } else { case.db.another_session() };
+    let on_table = if engine == Engine::MySql { " ON kreplay_runs" } else { "" };
+    state.execute(&format!(
+        "DELETE FROM kreplay_migrations WHERE version > 1; DROP TABLE kreplay_workers; DROP TABLE kreplay_shares;
+        DROP INDEX kreplay_runs_by_extent{on_table}; DROP INDEX kreplay_runs_by_group{on_table}"
+    ));
+    for (table, columns) in [("runs", "period_from period_to exit_code"), ("leases", "stage leader failure dropped")] {
+        columns
+            .split(' ')
+            .for_each(|column| state.execute(&format!("ALTER TABLE kreplay_{table} DROP COLUMN {column}")));
+    }
+    case.json("report", &[]).exits(0).counts("applied=5");
+    case.run().verified().counts("applied=20");
+    case.assert_balances(0..20);
+}

@@ -6,15 +6,26 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
 
-use self::script::{Expect, Script};
+use self::script::{Claim, Expect, Script};
 use super::{Answer, Order, Outcome, Preferences, Sink};
-use crate::books::{Books, KeyedTable, RangeLuck, Standing};
+use crate::books::{Books, Found, KeyedTable, RangeLuck, Standing};
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::{Effect, Job};
-use crate::record::{Batch, Fate, Row, Rows};
-use crate::sql::{Access, Engine, Fault, Session, SqlError};
+use crate::record::{Batch, Item, Row, Rows};
+use crate::sql::{Access, Engine, Fault, Session, SqlError, SqlResult};
+
+/// How often a batch's claims are planned anew because someone else changed them.
+const MOST_RACES: usize = 3;
+
+/// What came of one transaction.
+enum Attempt {
+    Answered(Answer),
+    /// A claim was not as planned, or so it seems; with the database's words.
+    Raced(String),
+}
 
 pub struct SqlSink {
+    books: Arc<Books>,
     script: Script,
     preferences: Preferences,
     samples: Rows,
@@ -40,7 +51,7 @@ impl SqlSink {
                 }
             }
         };
-        Ok(Self { script, preferences, samples: samples.clone(), idle: Mutex::default() })
+        Ok(Self { books: books.clone(), script, preferences, samples: samples.clone(), idle: Mutex::default() })
     }
 
     async fn explain(&self, claims: &KeyedTable, session: &mut Session, sample: Option<Row<'_>>) -> Result<()> {
@@ -55,95 +66,111 @@ impl SqlSink {
         Ok(())
     }
 
-    async fn attempt(&self, claims: &KeyedTable, session: &mut Session, batch: &Batch) -> Result<Answer> {
-        let ((sql, expectations), mut counts) = (self.script.write(claims, batch), Vec::new());
-        if let Err(error) = session.begin(sql, &mut counts).await {
-            return self.classify(claims, session, batch, error).await;
-        }
-        let Some((expectation, count)) =
-            expectations.iter().zip(&counts).find(|(expectation, count)| !expectation.accepts(**count))
-        else {
-            if counts.len() != expectations.len() && self.script.counts_statements() {
-                session.rollback().await;
-                return Err(refusal(
-                    "a procedure returned rows, so the statements' row counts cannot be told apart",
-                    "Have it return none.",
-                ));
-            }
-            return match session.commit().await {
-                Ok(()) => Ok(Answer::All(Outcome::Applied)),
-                Err(error) if error.fault == Fault::Connection => Ok(Answer::All(Outcome::Unknown(format!(
-                    "the connection to {} broke at COMMIT: {error}",
-                    claims.url
-                )))),
-                Err(error) => self.classify(claims, session, batch, error).await,
+    async fn write(&self, claims: &KeyedTable, session: &mut Session, batch: &Batch) -> Result<Answer> {
+        let mut plan: Vec<_> = batch.items().map(Claim::planned).collect();
+        for _ in 0..MOST_RACES {
+            let reason = match self.attempt(claims, session, batch, &plan).await? {
+                Attempt::Answered(answer) => return Ok(answer),
+                Attempt::Raced(reason) => reason,
             };
-        };
-        session.rollback().await;
-        let table = &claims.table.name;
-        match expectation {
-            Expect::Reclaimed => {
-                self.after_race(claims, session, batch, "its claim could not be taken over".into()).await
+            let planned = plan.clone();
+            match self.replan(claims, session, batch, &mut plan).await {
+                Err(error) => return refused_by(claims, error),
+                Ok(outcomes) if outcomes.iter().any(|outcome| *outcome != Outcome::Again) => {
+                    return Ok(Answer::Each(outcomes));
+                }
+                // There was no race, so it is some record's fault.
+                Ok(_) if plan == planned => return Ok(Answer::Split(reason)),
+                Ok(_) => {}
             }
-            Expect::Statement { number, rows, .. } => Ok(Answer::Split(format!(
-                "statement {number} matched {}, not {rows}",
-                crate::words::count(*count, "row")
-            ))),
-            Expect::Claimed(_) | Expect::Anything => Err(refusal(
-                &format!("{table} did not take the claims as rows of its own, so they would guard nothing"),
-                "Claim in a plain table, with no trigger or rule that diverts inserts.",
-            )),
-            Expect::Done(_) => Err(refusal(
-                &format!("a claim in {table} does not fit `idempotency.where`, so its key would not count as done"),
-                "Set `idempotency.columns` so that it does, as in { status = \"'DONE'\" }. That batch was rolled back.",
-            )),
         }
+        Ok(Answer::All(Outcome::Retry("someone else keeps changing its claim".into())))
     }
 
-    async fn classify(
+    async fn attempt(
         &self,
         claims: &KeyedTable,
         session: &mut Session,
         batch: &Batch,
-        error: SqlError,
-    ) -> Result<Answer> {
-        match error.fault {
-            Fault::Duplicate => self.after_race(claims, session, batch, error.message).await,
-            _ => refused_by(claims, error),
+        plan: &[Claim],
+    ) -> Result<Attempt> {
+        let classify = |error: SqlError| match error.fault {
+            Fault::Duplicate => Ok(Attempt::Raced(error.message)),
+            _ => refused_by(claims, error).map(Attempt::Answered),
+        };
+        let ((sql, expectations), mut counts) = (self.script.write(claims, batch, plan), Vec::new());
+        if let Err(error) = session.begin(sql, &mut counts).await {
+            return classify(error);
         }
+        if let Some((expectation, count)) =
+            expectations.iter().zip(&counts).find(|(expectation, count)| !expectation.accepts(**count))
+        {
+            session.rollback().await;
+            return unmet(expectation, *count, &claims.table.name);
+        }
+        if counts.len() != expectations.len() && self.script.counts_statements() {
+            session.rollback().await;
+            return Err(refusal(
+                "a procedure returned rows, so the statements' row counts cannot be told apart",
+                "Have it return none.",
+            ));
+        }
+        let outcome = match session.commit().await {
+            Ok(()) => Outcome::Applied,
+            Err(error) if error.fault == Fault::Connection => {
+                Outcome::Unknown(format!("the connection to {} broke at COMMIT: {error}", claims.url))
+            }
+            Err(error) => return classify(error),
+        };
+        Ok(Attempt::Answered(Answer::All(outcome)))
     }
 
-    /// Finds the keys that someone claimed since they were looked up. If there is none, `reason` is some record's fault.
-    async fn after_race(
+    /// Looks at the claims again. Those records that can still go are [`Outcome::Again`], as `plan` then says.
+    async fn replan(
         &self,
         claims: &KeyedTable,
         session: &mut Session,
         batch: &Batch,
-        reason: String,
-    ) -> Result<Answer> {
+        plan: &mut [Claim],
+    ) -> SqlResult<Vec<Outcome>> {
         let keys: Vec<_> = batch.items().map(|item| item.selected().claim_key).collect();
-        let found = match claims.find(session, &keys, &mut RangeLuck::default()).await {
-            Ok(found) => found,
-            Err(error) => return refused_by(claims, error),
+        let (found, mut redone) = (claims.find(session, &keys, &mut RangeLuck::default()).await?, Found::default());
+        if let Some(table) = &self.books.redone {
+            let keys = self.books.redo_keys(keys.into_iter());
+            redone = table.find(session, &keys.iter().collect::<Vec<_>>(), &mut RangeLuck::default()).await?;
+        }
+        let outcome = |(index, (item, claim)): (usize, (Item<'_>, &mut Claim))| {
+            *claim = match Standing::of_claim(claims, &found, index, item.selected().goal) {
+                _ if redone.rows(index).next().is_some() => return Outcome::AlreadyApplied,
+                _ if *claim == Claim::Held => Claim::Held,
+                Standing::Absent => Claim::New,
+                Standing::Reclaimable => Claim::TakeOver,
+                Standing::Booked | Standing::ClaimedOnly | Standing::Redoable => return Outcome::AlreadyApplied,
+                Standing::Unfit(trouble) => return Outcome::Rejected(trouble.into()),
+                Standing::InDoubt => return Outcome::Contested(Standing::DOUBT.into()),
+            };
+            Outcome::Again
         };
-        let outcome = |(index, item): (usize, crate::record::Item<'_>)| match (
-            Standing::of_claim(claims, &found, index),
-            item.fate(),
-        ) {
-            (Standing::Absent, Fate::Deliver) | (Standing::Reclaimable, Fate::Reclaim) => Outcome::Again,
-            (Standing::Booked | Standing::ClaimedOnly, _) => Outcome::AlreadyApplied,
-            (Standing::Unfit(trouble), _) => Outcome::Rejected(trouble.into()),
-            (Standing::InDoubt, _) => Outcome::Contested(Standing::DOUBT.into()),
-            (Standing::Absent | Standing::Reclaimable, _) => {
-                Outcome::Contested("someone else changed its claim a moment ago".into())
-            }
-        };
-        let outcomes: Vec<_> = batch.items().enumerate().map(outcome).collect();
-        Ok(if outcomes.iter().all(|outcome| *outcome == Outcome::Again) {
-            Answer::Split(reason)
-        } else {
-            Answer::Each(outcomes)
-        })
+        Ok(batch.items().zip(plan).enumerate().map(outcome).collect())
+    }
+}
+
+/// What it means that a statement matched `count` rows instead.
+fn unmet(expectation: &Expect, count: u64, table: &str) -> Result<Attempt> {
+    match expectation {
+        Expect::Reclaimed => Ok(Attempt::Raced(format!("its row in {table} could not be updated"))),
+        Expect::Statement { number, rows, .. } => Ok(Attempt::Answered(Answer::Split(format!(
+            "statement {number} matched {}, not {rows}",
+            crate::words::count(count, "row")
+        )))),
+        Expect::Claimed(_) | Expect::Anything => Err(refusal(
+            &format!("{table} did not take the claims as rows of its own, so they would guard nothing"),
+            "Claim in a plain table, with no trigger or rule that diverts inserts.",
+        )),
+        Expect::Done(_) => Err(refusal(
+            &format!("a claim in {table} does not fit `idempotency.where`, so its key would not count as done"),
+            "Set `idempotency.columns` so that it does, as in { status = \"'DONE'\" }. That batch was rolled back.",
+        )),
     }
 }
 
@@ -184,7 +211,7 @@ impl Sink for SqlSink {
         let claims = self.script.claims()?;
         let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         let mut session = idle().pop().unwrap_or_else(|| Session::new(&claims.url, Access::Business));
-        let answer = self.attempt(claims, &mut session, batch).await;
+        let answer = self.write(claims, &mut session, batch).await;
         idle().push(session);
         answer
     }

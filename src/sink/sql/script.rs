@@ -8,6 +8,25 @@ use crate::job::{Job, Statement};
 use crate::record::{Batch, Fate, Item, Row};
 use crate::sql::{Column, Engine, Sql};
 
+/// What a record's transaction does about its claim.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Claim {
+    New,
+    TakeOver,
+    /// It is there, and stays as it is.
+    Held,
+}
+
+impl Claim {
+    pub fn planned(item: Item<'_>) -> Self {
+        match item.fate() {
+            Fate::Reclaim => Self::TakeOver,
+            Fate::Redo => Self::Held,
+            _ => Self::New,
+        }
+    }
+}
+
 /// What a statement's row count must be, and what it means if it is not.
 #[derive(Debug, Clone, Copy)]
 pub enum Expect {
@@ -68,13 +87,20 @@ impl Script {
         self.done.is_some() || self.statements.iter().any(|statement| statement.expect_rows.is_some())
     }
 
-    pub fn write(&self, claims: &KeyedTable, batch: &Batch) -> (Sql, Vec<Expect>) {
+    pub fn write(&self, claims: &KeyedTable, batch: &Batch, plan: &[Claim]) -> (Sql, Vec<Expect>) {
         let (mut sql, mut expectations) = (Sql::new(claims.url.engine), Vec::new());
         let mut next = |sql: &mut Sql, expectation| {
             sql.push(if expectations.is_empty() { "" } else { ";\n" });
             expectations.push(expectation);
         };
-        let (reclaimed, fresh): (Vec<_>, Vec<Item<'_>>) = batch.items().partition(|item| *item.fate() == Fate::Reclaim);
+        let with = |wanted| batch.items().zip(plan).filter_map(move |(item, claim)| (*claim == wanted).then_some(item));
+        if let Some(redone) = &self.books.redone {
+            let keys = self.books.redo_keys(batch.items().map(|item| item.selected().claim_key));
+            let rows: Vec<_> = keys.iter().map(|key| [Row::new(&redone.fixed.1), key, Row::default()]).collect();
+            next(&mut sql, Expect::Claimed(rows.len()));
+            sql.insert(&redone.table, &[&redone.fixed.0[..], &redone.key].concat(), &rows);
+        }
+        let fresh: Vec<_> = with(Claim::New).collect();
         if !fresh.is_empty() {
             let rows = fresh
                 .iter()
@@ -83,7 +109,7 @@ impl Script {
             next(&mut sql, Expect::Claimed(fresh.len()));
             sql.insert(&claims.table, &self.claim_columns, &rows.collect::<Vec<_>>());
         }
-        for item in reclaimed {
+        for item in with(Claim::TakeOver) {
             let selected = item.selected();
             next(&mut sql, Expect::Reclaimed);
             sql.push(&format!("UPDATE {} SET ", claims.table.sql_name)).equations(
@@ -92,8 +118,13 @@ impl Script {
                 selected.claim_values,
             );
             claims.scope(&mut sql).equations(" AND ", &claims.key, selected.claim_key);
-            let [reclaim, done] = [&self.reclaim, &self.done].map(|condition| condition.as_deref().unwrap_or("1 = 0"));
-            sql.push(&format!(" AND ({reclaim}\n) AND ({done}\n) IS NOT TRUE"));
+            if let [Column { sql_name: version, .. }] = &claims.values[..] {
+                sql.push(&format!(" AND ({version} IS NULL OR {version} < ")).value(selected.goal.cell(0)).push(")");
+            } else if let Some((reclaim, done)) = self.reclaim.as_ref().zip(self.done.as_ref()) {
+                sql.push(&format!(" AND ({reclaim}\n) AND ({done}\n) IS NOT TRUE"));
+            } else {
+                sql.push(" AND 1 = 0");
+            }
         }
         if let Some((table, columns)) = &self.books.target {
             let rows: Vec<_> =

@@ -17,6 +17,7 @@ struct Shared {
     /// Holds a COMMIT of writes back for as long as it is set.
     holds_commit: AtomicBool,
     commits_held: AtomicUsize,
+    bytes_answered: AtomicUsize,
     is_frozen: AtomicBool,
     holds_answers: AtomicBool,
     is_down: AtomicBool,
@@ -86,6 +87,10 @@ impl Proxy {
         self.shared.holds_answers.store(holds, SeqCst);
     }
 
+    pub fn bytes_answered(&self) -> usize {
+        self.shared.bytes_answered.load(SeqCst)
+    }
+
     pub fn cut_all(&self) {
         self.shared.sockets.lock().unwrap().drain(..).for_each(|socket| _ = socket.shutdown(Shutdown::Both));
     }
@@ -101,6 +106,7 @@ impl Shared {
         let mut buffer = vec![0; 64 << 10];
         while let Ok(length @ 1..) = from.read(&mut buffer) {
             let bytes = &mut buffer[..length];
+            self.bytes_answered.fetch_add(if is_answer { length } else { 0 }, SeqCst);
             // A look-up's COMMIT ends a long message; that of a write comes alone.
             let is_commit = length < 100 && contains(bytes, b"COMMIT") && !is_answer;
             self.commits_held.fetch_add(usize::from(is_commit && self.holds_commit.load(SeqCst)), SeqCst);

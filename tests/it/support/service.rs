@@ -61,6 +61,15 @@ impl Service {
         self.requests.lock().unwrap().clone()
     }
 
+    /// The most requests in any sliding second.
+    pub fn busiest_second(&self) -> usize {
+        let times: Vec<_> = self.requests().iter().map(|request| request.at).collect();
+        (0..times.len())
+            .map(|first| times[first..].partition_point(|at| (*at - times[first]).as_secs() < 1))
+            .max()
+            .unwrap_or(0)
+    }
+
     /// Sorted, with repeats.
     pub fn payments(&self) -> Vec<usize> {
         let mut payments: Vec<_> = self.requests().iter().map(Request::payment).collect();

@@ -1,123 +1,41 @@
-//! Beside a run, twice a second: renews its lease, shows how it is doing, and passes on the operator's orders.
+//! Turns a run's counters into what `status` shows, and into the report's timeline.
 
 use std::collections::VecDeque;
 use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
 
-use tokio::task::JoinHandle;
-use tokio_util::sync::CancellationToken;
-
 use crate::control::{Control, Live, Phase};
-use crate::error::{Error, Result};
 use crate::report::Timeline;
-use crate::state::{Orders, State};
 use crate::words;
 
-const BEAT: Duration = Duration::from_millis(500);
+/// The time between two observations.
+pub(super) const BEAT: Duration = Duration::from_millis(500);
 /// The real rate is taken over so many beats.
 const BEATS_REMEMBERED: usize = 7;
 
-pub(super) struct Monitor {
-    pub job: String,
+pub(super) struct Watcher {
     pub run: String,
-    pub job_rate: Option<NonZeroU32>,
-    pub state: State,
-    /// For how long a renewal of the lease holds.
-    pub safe_for: Option<Duration>,
-    pub control: Control,
     pub timeline: Timeline,
-}
-
-/// Dropping it ends the monitor.
-pub(super) struct Monitoring {
-    task: JoinHandle<(Timeline, Option<Error>)>,
-    end: tokio_util::sync::DropGuard,
-}
-
-impl Monitoring {
-    /// The timeline, and the failure that cost the run its lease, if one did.
-    pub async fn finish(self) -> Result<(Timeline, Option<Error>)> {
-        drop(self.end);
-        Ok(self.task.await?)
-    }
-}
-
-impl Monitor {
-    pub fn start(mut self, guards: impl Future<Output = ()> + Send + 'static) -> Monitoring {
-        let end = CancellationToken::new();
-        let ended = end.clone();
-        self.control.steer(|steering| steering.leased_until = self.safe_for.map(|time| Instant::now() + time));
-        let task = tokio::spawn(async move {
-            let Self { job, run, job_rate, state, safe_for, control, timeline } = &mut self;
-            let (mut watcher, mut failure) = (
-                Watcher {
-                    run,
-                    job_rate: *job_rate,
-                    control,
-                    was_paused: false,
-                    top_rate: *job_rate,
-                    recent: VecDeque::new(),
-                },
-                None,
-            );
-            let renewing = async {
-                let error = renew(job, run, state, *safe_for, control).await;
-                control.stop_because(error.cause.clone());
-                failure = Some(error);
-            };
-            ended.run_until_cancelled(async { tokio::join!(watcher.watch(timeline), renewing, guards) }).await;
-            watcher.observe(timeline);
-            (self.timeline, failure)
-        });
-        Monitoring { task, end: end.drop_guard() }
-    }
-}
-
-/// Goes on until the lease is lost.
-async fn renew(job: &str, run: &str, state: &mut State, safe_for: Option<Duration>, control: &Control) -> Error {
-    let mut obeyed = 0;
-    loop {
-        tokio::time::sleep(BEAT / 2).await;
-        let (began, live) = (Instant::now(), Live { run: run.to_owned(), ..control.live() });
-        let Orders { count, paused, rate, stopped } = match state.heartbeat(job, &live, obeyed).await {
-            Ok(orders) => orders,
-            Err(error) => return error,
-        };
-        control.steer(|steering| steering.leased_until = safe_for.map(|time| began + time));
-        if count > std::mem::replace(&mut obeyed, count) {
-            control.steer(|steering| (steering.paused, steering.rate) = (paused, rate.or(steering.rate)));
-            if stopped {
-                control.stop_because("the operator asked for it".into());
-            }
-        }
-        // After an order, this lets the next heartbeat show its effect.
-        tokio::time::sleep(BEAT / 2).await;
-    }
-}
-
-struct Watcher<'a> {
-    run: &'a str,
     job_rate: Option<NonZeroU32>,
-    control: &'a Control,
+    control: Control,
     was_paused: bool,
     top_rate: Option<NonZeroU32>,
     /// The time, the phase's step, and the units done and records applied by then.
     recent: VecDeque<(Instant, u32, u64, u64)>,
 }
 
-impl Watcher<'_> {
-    async fn watch(&mut self, timeline: &mut Timeline) {
-        loop {
-            self.observe(timeline);
-            tokio::time::sleep(BEAT).await;
-        }
+impl Watcher {
+    pub fn new(job_rate: Option<NonZeroU32>, control: &Control) -> Self {
+        let (run, timeline, recent) = Default::default();
+        Self { run, timeline, job_rate, control: control.clone(), was_paused: false, top_rate: job_rate, recent }
     }
 
-    fn observe(&mut self, timeline: &mut Timeline) {
+    pub fn observe(&mut self) {
+        let timeline = &mut self.timeline;
         let (now, progress, steering) = (Instant::now(), self.control.progress(), self.control.steering(Clone::clone));
         let (pause, limit) = (
             steering.pause().filter(|_| !self.control.is_stopped()),
-            steering.rate(self.job_rate).map(NonZeroU32::get),
+            steering.total_rate(self.job_rate).map(NonZeroU32::get),
         );
         let mut gauges = self.control.gauges();
         if let Some(&(then, .., applied)) = self.recent.back() {
@@ -144,7 +62,7 @@ impl Watcher<'_> {
         let mut slowest: Vec<_> = gauges.backlog.iter().filter(|backlog| backlog.left > 0).collect();
         slowest.sort_by_key(|backlog| std::cmp::Reverse(backlog.left));
         let live = Live {
-            run: self.run.to_owned(),
+            run: self.run.clone(),
             phase: progress.phase,
             done: progress.done,
             total: progress.total.max(progress.done),
@@ -162,6 +80,7 @@ impl Watcher<'_> {
             slowest: slowest.into_iter().take(3).cloned().collect(),
             guards: gauges.guards.clone(),
             limit,
+            workers: None,
         };
         // The wait for the guards' first readings is no event.
         let pause = pause.filter(|_| steering.guard_pause.is_none() || !gauges.guards.is_empty());
