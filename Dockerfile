@@ -1,7 +1,6 @@
 FROM rust:1.95-slim-bookworm AS build
-# Only sqlx's macros link Debian's OpenSSL, at compile time. The binary carries its own.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends cmake g++ libssl-dev make perl pkg-config \
+    && apt-get install --yes --no-install-recommends cmake g++ make perl \
     && rm -rf /var/lib/apt/lists/*
 WORKDIR /src
 COPY . .

@@ -42,7 +42,7 @@ pub struct Options {
     pub resume: bool,
     /// Stops after so many applied records, and reconciles those.
     pub canary: Option<u64>,
-    /// Shares the run with other processes, of which about so many are expected.
+    /// Shares the run with other processes. The number is what is meant to be started; more may join, and fewer will do.
     pub workers: Option<std::num::NonZeroU32>,
     /// Keeps the replay group after a success.
     pub keep_group: bool,

@@ -64,8 +64,8 @@ pub(crate) trait Dialect: Send + Sync {
     /// The statement that creates `kreplay_idempotency`.
     fn own_table_ddl(&self) -> &'static str;
 
-    /// The migrations of the state database.
-    fn state_migrator(&self) -> sqlx::migrate::Migrator;
+    /// The migrations of the state database, from version 1.
+    fn state_migrations(&self) -> &'static [&'static str];
 
     /// An expression for the server's clock, in epoch milliseconds.
     fn now_millis(&self) -> &'static str;

@@ -93,8 +93,11 @@ impl Dialect for MySql {
         Ok(session.strings::<1>(NON_TRANSACTIONAL, &[Cell::text(&names); 2]).await?.into_flattened())
     }
 
-    fn state_migrator(&self) -> Migrator {
-        sqlx::migrate!("migrations/mysql/state")
+    fn state_migrations(&self) -> &'static [&'static str] {
+        &[
+            include_str!("../../migrations/mysql/state/0001_runs.sql"),
+            include_str!("../../migrations/mysql/state/0002_periods_and_workers.sql"),
+        ]
     }
 
     fn now_millis(&self) -> &'static str {

@@ -81,8 +81,11 @@ impl Dialect for Postgres {
         }))
     }
 
-    fn state_migrator(&self) -> Migrator {
-        sqlx::migrate!("migrations/postgres/state")
+    fn state_migrations(&self) -> &'static [&'static str] {
+        &[
+            include_str!("../../migrations/postgres/state/0001_runs.sql"),
+            include_str!("../../migrations/postgres/state/0002_periods_and_workers.sql"),
+        ]
     }
 
     fn now_millis(&self) -> &'static str {

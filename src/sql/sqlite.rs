@@ -74,8 +74,11 @@ impl Dialect for Sqlite {
         }))
     }
 
-    fn state_migrator(&self) -> Migrator {
-        sqlx::migrate!("migrations/sqlite/state")
+    fn state_migrations(&self) -> &'static [&'static str] {
+        &[
+            include_str!("../../migrations/sqlite/state/0001_runs.sql"),
+            include_str!("../../migrations/sqlite/state/0002_periods_and_workers.sql"),
+        ]
     }
 
     fn now_millis(&self) -> &'static str {

@@ -9,7 +9,8 @@ mod runs;
 
 use std::cmp::Ordering;
 
-use sqlx::migrate::Migrator;
+use sqlx::SqlSafeStr;
+use sqlx::migrate::{Migration, MigrationType, Migrator};
 
 pub(crate) use self::crew::{Board, Share, Stage, Task};
 pub(crate) use self::files::local_folder;
@@ -65,7 +66,11 @@ impl State {
     /// Creates or upgrades it if need be.
     pub async fn open(&mut self) -> Result<()> {
         let _turn = files::prepare(self.url()).await?;
-        let mut migrator: Migrator = self.session.dialect().state_migrator();
+        let migration = |(version, sql): (i64, &&'static str)| {
+            Migration::new(version, "state".into(), MigrationType::Simple, sql.into_sql_str(), false)
+        };
+        let mut migrator =
+            Migrator::with_migrations((1..).zip(self.session.dialect().state_migrations()).map(migration).collect());
         migrator.dangerous_set_table_name(MIGRATIONS);
         // Asked first, so that a user who may only read can watch.
         let newest = migrator.iter().map(|migration| migration.version).max();

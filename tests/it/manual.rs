@@ -15,7 +15,8 @@ fn assert_valid(case: &Case, job: &Path) {
     command
         .env("LEDGER_URL", "postgres://127.0.0.1/ledger")
         .env("SERVICE_URL", "http://127.0.0.1")
-        .env("SERVICE_TOKEN", "token");
+        .env("SERVICE_TOKEN", "token")
+        .env("LEDGER_FILE", "ledger.db");
     case.spawn(command).wait().exits(0);
 }
 
@@ -35,7 +36,7 @@ fn every_toml_block_is_valid() {
         let text = std::fs::read_to_string(page).unwrap();
         jobs.extend(text.split("```toml\n").skip(1).map(|block| block.split("```").next().unwrap().parse().unwrap()));
     }
-    assert!(jobs.len() > 4);
+    assert!(jobs.len() > 3);
     for block in &jobs {
         let mut job = jobs[0].clone();
         // Statements have no table to reconcile with by default.

@@ -36,7 +36,10 @@ fn nothing_is_lost_or_doubled_and_no_verdict_is_false() {
             scope.spawn(move || {
                 let (mut random, mut tally) = (fastrand::Rng::with_seed(seed * 10 + lane), Tally::default());
                 while tally.faults() < faults {
-                    Round::new(stack, workload, engine, &mut random).play(faults, &mut tally);
+                    // One process and three workers take turns. Workers are slow to recover, so their rounds get fewer faults.
+                    let (processes, most) =
+                        if (tally.rounds + lane) % 2 == 0 { (1, faults) } else { (3, faults.min(tally.faults() + 60)) };
+                    Round::new(stack, workload, engine, processes, &mut random).play(most, &mut tally);
                     println!("seed {seed}, {engine:?}: {tally}");
                 }
             });

@@ -10,11 +10,20 @@ use crate::support::*;
 use crate::workload::Workload;
 use crate::{checker, live};
 
+/// Milliseconds.
+const PAST_THE_LEASE: u64 = 12_000;
+
+fn freeze(run: &Process, millis: u64) {
+    run.signal("STOP");
+    sleep(Duration::from_millis(millis));
+    run.signal("CONT");
+}
+
 #[derive(Default)]
 pub struct Tally {
     faults: BTreeMap<&'static str, u64>,
     endings: BTreeMap<String, u64>,
-    rounds: u64,
+    pub rounds: u64,
     live_bookings: usize,
 }
 
@@ -41,8 +50,9 @@ pub struct Round<'a> {
     case: Case,
     proxy: Proxy,
     random: fastrand::Rng,
+    /// More than one run with `--workers`.
+    processes: usize,
 }
-
 /// Tells the live consumer to end, also when a check panics.
 struct Over<'a>(&'a AtomicBool);
 
@@ -53,12 +63,21 @@ impl Drop for Over<'_> {
 }
 
 impl<'a> Round<'a> {
-    pub fn new(stack: &'a Stack, workload: &'a Workload, engine: Engine, random: &mut fastrand::Rng) -> Self {
+    pub fn new(
+        stack: &'a Stack,
+        workload: &'a Workload,
+        engine: Engine,
+        processes: usize,
+        random: &mut fastrand::Rng,
+    ) -> Self {
         let mut case = workload.case(engine);
+        if processes > 1 {
+            case.state = case.db.url.clone();
+        }
         let proxy = Proxy::to(case.db.address());
         let (url, concurrency) = (case.db.url.replace(case.db.address(), &proxy.address), random.u8(1..=2));
         case.set(&format!("idempotency.url = '{url}'\nlimit = {{ rate = 2000, concurrency = {concurrency}, batch = 20, lookup_duty = 1.0 }}"));
-        Self { stack, workload, case, proxy, random: random.fork() }
+        Self { stack, workload, case, proxy, random: random.fork(), processes }
     }
 
     pub fn play(mut self, most_faults: u64, tally: &mut Tally) {
@@ -95,48 +114,67 @@ impl<'a> Round<'a> {
         tally.rounds += 1;
     }
 
-    /// Runs the same command again and again, with faults until the tally has `most_faults`.
-    fn until_verdict(&mut self, most_faults: u64, tally: &mut Tally) -> Outcome {
-        let deadline = Instant::now() + Duration::from_secs(1_200);
-        loop {
-            let mut run = self.case.start(&[]);
-            while !run.has_ended() {
-                assert!(Instant::now() < deadline, "the round does not end");
-                // Mostly in the middle of delivering, where a fault can do harm; now and then in any phase.
-                let is_due = run.stderr().contains("to deliver") || self.random.u8(..8) == 0;
-                if is_due
-                    && tally.faults() < most_faults
-                    && let Some(fault) = self.strike(&mut run)
-                {
-                    *tally.faults.entry(fault).or_default() += 1;
-                }
-                sleep(Duration::from_millis(self.random.u64(50..500)));
-            }
-            self.proxy.cut_after_commits(0);
-            let outcome = run.wait();
-            let ending =
-                outcome.json["verdict"].as_str().map_or_else(|| format!("exit {}", outcome.code), str::to_owned);
-            *tally.endings.entry(ending).or_default() += 1;
-            match outcome.code {
-                0 | 3 => return outcome,
-                1 | 2 => println!("carrying on after: {}", outcome.says("help: ").json["error"]["cause"]),
-                4 | -9 | -15 => {}
-                _ => panic!("{outcome}"),
-            }
-        }
+    fn start(&self) -> Process {
+        self.case.start(if self.processes > 1 { &["--workers", "3"] } else { &[] })
     }
 
-    fn strike(&mut self, run: &mut Process) -> Option<&'static str> {
+    /// Runs the same command again and again, with faults until the tally has `most_faults`.
+    fn until_verdict(&mut self, most_faults: u64, tally: &mut Tally) -> Outcome {
+        let (deadline, mut runs, mut verdicts) =
+            (Instant::now() + Duration::from_secs(1_200), Vec::new(), Vec::<Outcome>::new());
+        while verdicts.is_empty() || !runs.is_empty() {
+            assert!(Instant::now() < deadline, "the round does not end");
+            while verdicts.is_empty() && runs.len() < self.processes {
+                runs.push(self.start());
+            }
+            if verdicts.is_empty()
+                && tally.faults() < most_faults
+                && let Some(fault) = self.choose_fault(&mut runs)
+            {
+                *tally.faults.entry(fault).or_default() += 1;
+            }
+            // Workers need some seconds to take over from one that is gone.
+            sleep(Duration::from_millis(self.random.u64(50..500 * self.processes as u64)));
+            for outcome in runs.extract_if(.., Process::has_ended).map(Process::wait) {
+                let ending =
+                    outcome.json["verdict"].as_str().map_or_else(|| format!("exit {}", outcome.code), str::to_owned);
+                *tally.endings.entry(ending).or_default() += 1;
+                match outcome.code {
+                    0 | 3 => verdicts.push(outcome),
+                    1 | 2 => println!("carrying on after: {}", outcome.says("help: ").json["error"]["cause"]),
+                    4 | -9 | -15 => {}
+                    _ => panic!("{outcome}"),
+                }
+            }
+        }
+        let first = verdicts.remove(0);
+        verdicts.iter().for_each(|other| assert_eq!(other.json["keys"], first.json["keys"], "{first}\n{other}"));
+        first
+    }
+
+    fn choose_fault(&mut self, runs: &mut Vec<Process>) -> Option<&'static str> {
+        let reconciler = runs.iter().find(|run| run.stderr().contains("reconciles for all"));
+        match (reconciler, self.random.u8(..12)) {
+            (Some(run), 0..4) => return Some("reconciler killed").inspect(|_| run.signal("KILL")),
+            (Some(run), 4..7) => return Some("reconciler frozen").inspect(|_| freeze(run, PAST_THE_LEASE)),
+            (_, 0) if (2..5).contains(&runs.len()) => return Some("worker added").inspect(|_| runs.push(self.start())),
+            _ => {}
+        }
+        // Mostly in the middle of delivering, where a fault can do harm; now and then in any phase.
+        let run = &runs[self.random.usize(..runs.len())];
+        (run.stderr().contains("to deliver") || self.random.u8(..8) == 0).then(|| self.strike(run)).flatten()
+    }
+
+    fn strike(&mut self, run: &Process) -> Option<&'static str> {
         let random = &mut self.random;
         let broker = ["kafka", "kafka2", "kafka3"][random.usize(..3)];
         match random.u8(..100) {
             0..12 => Some("kill -9").inspect(|_| run.signal("KILL")),
             12..15 => Some("SIGTERM").inspect(|_| run.signal("TERM")),
             15..30 => {
-                run.signal("STOP");
-                // Now and then past the server's limit on idle transactions.
-                sleep(Duration::from_millis(if random.u8(..12) == 0 { 6_000 } else { random.u64(..500) }));
-                run.signal("CONT");
+                // Now and then past the server's limit on idle transactions, and a worker past its lease.
+                let long = if self.processes > 1 { (4, PAST_THE_LEASE) } else { (12, 6_000) };
+                freeze(run, if random.u8(..long.0) == 0 { long.1 } else { random.u64(..500) });
                 Some("freeze")
             }
             30..40 => self.stack.restart_broker(broker, "KILL").then_some("broker killed"),

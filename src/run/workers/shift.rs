@@ -130,6 +130,7 @@ impl<'a> Shift<'a> {
     }
 
     async fn share_out(&mut self) -> Result<()> {
+        tracing::info!("this worker surveys the window for all");
         self.catch_up().await?;
         self.run.state.compact(&self.id, &self.run.choice.journal).await?;
         let wanted;
@@ -170,6 +171,11 @@ impl<'a> Shift<'a> {
 
         let (portion, stint, whole) = (decide::portion(board, job_rate), control.child(), self.run.at.clone());
         let wanted = self.run.own_records().await?;
+        tracing::info!(
+            "this worker has {}, with {} to deliver",
+            words::count(portion.own, "partition"),
+            words::count(wanted.counts.iter().sum(), "record")
+        );
         self.run.limit_to(portion, &self.pace, control.gauges().failed);
         let watch = async {
             let mut current = portion;
@@ -205,6 +211,7 @@ impl<'a> Shift<'a> {
 
     /// From here on the leader acts as a single process would: it delivers anything left over, and checks.
     async fn conclude(&mut self, board: &Board) -> Result<Report> {
+        tracing::info!("this worker reconciles for all");
         self.catch_up().await?;
         self.run.choice.run.frozen.was_killed |= board.has_dropped_a_worker;
         let (group, dir, mut survey) = (self.run.group()?, self.run.report_dir()?, self.survey.take());
