@@ -15,6 +15,9 @@ have() { command -v "$1" >/dev/null; }
 mkdir -p "$cache"
 [ -O "$cache" ] || die "$cache belongs to another user; set KREPLAY_TEST_CACHE to a directory of yours"
 
+# Linking each test program as a whole would take minutes.
+without_lto() { export CARGO_PROFILE_RELEASE_LTO=false; }
+
 find_programs() {
   local folder
   for folder in /usr/sbin /usr/lib/postgresql/*/bin "$HOME/.cargo/bin" "$unpacked"/usr/{bin,sbin,share/maven/bin} \

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::ranges::{RangeLuck, same_shape};
 use crate::record::{ColumnType, Form, Row, Rows};
-use crate::sql::{Access, Column, DatabaseUrl, Fault, Index, Session, Sql, SqlResult, Table};
+use crate::sql::{Access, Column, DatabaseUrl, Fault, Index, Session, Sql, SqlResult, Table, packed};
 
 /// Keys in one query.
 const KEYS_AT_ONCE: usize = 2_000;
@@ -27,6 +27,7 @@ pub(crate) struct KeyedTable {
     /// Without one, every look-up reads the whole table.
     pub index: Option<Index>,
     reads_ranges: bool,
+    packs_ranges: bool,
 }
 
 /// The rows of each key that was asked for.
@@ -85,7 +86,18 @@ impl KeyedTable {
             usable.max_by_key(|index| (leading_parts(index), index.ordered && !index.prefix, index.unique)).cloned();
         let sortable = matches!(key.as_slice(), [only] if !matches!(only.holds, ColumnType::Other | ColumnType::Json));
         let reads_ranges = sortable && index.as_ref().is_some_and(|index| index.ordered && !index.prefix);
-        Self { url, table, key, fixed, flags, values, index, reads_ranges }
+        // Packed rows are held all at once, and a type of the user's own may be cast to other text than it prints.
+        let is_small = |column: &Column| {
+            !matches!(
+                column.holds,
+                ColumnType::Other
+                    | ColumnType::Json
+                    | ColumnType::Bytes { .. }
+                    | ColumnType::Text { most_chars: 256.., .. }
+            )
+        };
+        let packs_ranges = url.engine.dialect().packs_rows() && values.iter().all(is_small);
+        Self { url, table, key, fixed, flags, values, index, reads_ranges, packs_ranges }
     }
 
     /// Appends `WHERE` with the key's constant parts, ready for one more condition.
@@ -103,14 +115,16 @@ impl KeyedTable {
     }
 
     /// `SELECT key, flags, values ... WHERE`, with `condition` after it.
-    fn select(&self, condition: impl FnOnce(&mut Sql)) -> SqlResult<String> {
+    fn select(&self, is_packed: bool, condition: impl FnOnce(&mut Sql)) -> SqlResult<String> {
         let dialect = self.url.engine.dialect();
         // The newline ends a comment in the user's condition.
         let flags = self.flags.iter().flatten().map(|flag| format!("CASE WHEN ({flag}\n) THEN 1 END"));
         let read = |column| dialect.read_column(column);
         let outputs: Vec<_> = self.key.iter().map(read).chain(flags).chain(self.values.iter().map(read)).collect();
+        let (before, after) = if is_packed { packed::around(outputs.len()) } else { Default::default() };
         self.bounded(|sql| {
-            condition(self.scope(sql.push(&format!("SELECT {} FROM {}", outputs.join(", "), self.source()))))
+            condition(self.scope(sql.push(&format!("{before}SELECT {} FROM {}", outputs.join(", "), self.source()))));
+            sql.push(&after);
         })
     }
 
@@ -124,7 +138,7 @@ impl KeyedTable {
 
     /// Shows that the table may be read and the user's conditions are SQL.
     pub(super) async fn probe(&self, session: &mut Session) -> SqlResult<()> {
-        session.query(self.select(|sql| _ = sql.push("1 = 0"))?, &mut |_| ()).await
+        session.query(self.select(false, |sql| _ = sql.push("1 = 0"))?, &mut |_| ()).await
     }
 
     /// Every column of the first hundred rows of one key.
@@ -220,9 +234,9 @@ impl<'a> Search<'a> {
 
     /// Reads from the first key to the last, and returns the places of the keys that this did not settle.
     async fn read_range(&mut self, session: &mut Session, budget: usize) -> SqlResult<Vec<usize>> {
-        let (column, first) = (&self.table.key[0], self.keys[0].cell(0));
+        let (column, first, is_packed) = (&self.table.key[0], self.keys[0].cell(0), self.table.packs_ranges);
         let (name, last) = (&column.sql_name, self.keys[self.keys.len() - 1].cell(0));
-        let query = self.table.select(|sql| {
+        let query = self.table.select(is_packed, |sql| {
             sql.push(name).push(" >= ").value(first).push(" AND ").push(name).push(" <= ").value(last);
             sql.push(&format!(" ORDER BY {name} LIMIT {budget}"));
         });
@@ -237,10 +251,13 @@ impl<'a> Search<'a> {
                 None => sorts_alike &= same_shape(first, Row::new(&self.row_key).cell(0)),
             }
         };
-        let read = async { session.query(query?, &mut take).await }.await;
+        let mut is_whole = true;
+        let mut unpack =
+            |row: Row<'_>| if is_packed { is_whole = packed::unpack(row, &mut take).is_some() } else { take(row) };
+        let read = async { session.query(query?, &mut unpack).await }.await;
         match read {
             Err(error) if error.fault != Fault::Data => Err(error),
-            Ok(()) if returned < budget && sorts_alike => Ok(Vec::new()),
+            Ok(()) if is_whole && returned < budget && sorts_alike => Ok(Vec::new()),
             Ok(()) if returned < budget => Ok(self.missed(0..self.keys.len())),
             // The limit may have cut some key's rows short.
             _ => {
@@ -252,7 +269,7 @@ impl<'a> Search<'a> {
 
     async fn read_keys(&mut self, session: &mut Session, places: &[usize]) -> SqlResult<()> {
         let keys: Vec<_> = places.iter().map(|&place| self.keys[place]).collect();
-        let query = self.table.select(|sql| _ = sql.any_key(&self.table.key, &keys))?;
+        let query = self.table.select(false, |sql| _ = sql.any_key(&self.table.key, &keys))?;
         places.iter().for_each(|&place| self.found.heads[place] = NO_ROW);
         let mut saw_stranger = false;
         let mut take =

@@ -121,7 +121,7 @@ impl Entries {
             (_, Some(Goal::Version(_)), _) if has_rows => Standing::Reclaimable,
             (_, Some(Goal::Agreement), _) if is_redone() && has_rows => Standing::Booked,
             (_, Some(Goal::Agreement), _) if is_redone() => Standing::ClaimedOnly,
-            (_, Some(Goal::Agreement), Standing::Booked) => Standing::Redoable,
+            (_, Some(Goal::Agreement), Standing::Booked) if self.age(asked).is_lt() => Standing::Redoable,
             (.., Standing::Booked) if self.books.ledger.is_some() => Standing::ClaimedOnly,
             (.., claim) => claim,
         }

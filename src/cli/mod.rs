@@ -31,7 +31,10 @@ pub fn main(sinks: &Sinks) -> ! {
     let output = Output { json: cli.json, json_logs: cli.log_format == args::LogFormat::Json };
     let bar = logs::start(output.json_logs);
     let control = Control::default();
-    let result = tokio::runtime::Runtime::new().map_err(Error::internal).and_then(|runtime| {
+    // Reading and sorting have threads of their own. For the rest, more threads would mostly wake each other.
+    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
+    let result = runtime.map_err(Error::internal).and_then(|runtime| {
         let result = runtime.block_on(async {
             stop_on_signals(&control)?;
             dispatch(&cli, sinks, output, &progress::Watcher::new(&control, bar)).await

@@ -68,6 +68,7 @@ pub async fn fields(source: &Source, control: &Control) -> Result<Vec<Field>> {
         headers: false,
         largest_record: 64 << 10,
         paced: false,
+        share: 1,
         stall_timeout: source.stall_timeout,
     };
     let (sampler, _) = reading.spawn(&cluster.source, control, Sampler::default()).await?;

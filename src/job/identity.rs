@@ -15,11 +15,13 @@ pub(crate) struct Fingerprint(BTreeMap<String, String>);
 
 impl Fingerprint {
     pub const SINK: &str = "sink";
+    const SOURCE: &str = "topic or partitions";
+    const REWRITE: &str = "`version` or `redo`";
     pub fn of(job: &Job) -> Self {
         let source = &job.source;
         let claims = job.idempotency.as_ref();
         let parts = [
-            ("topic or partitions", json!([source.topics, source.partitions])),
+            (Self::SOURCE, json!([source.topics, source.partitions])),
             (
                 "formats or `tombstones`",
                 json!([source.value.format.name(), source.key.format.name(), source.skip_tombstones]),
@@ -35,7 +37,7 @@ impl Fingerprint {
         ];
         let rewrite = claims.filter(|spec| spec.rewrite.is_some()).map(|spec| {
             let version = spec.version().map(|(column, selector)| (column, selector.to_string()));
-            ("`version` or `redo`", json!([version, spec.redo()]))
+            (Self::REWRITE, json!([version, spec.redo()]))
         });
         Self(
             parts
@@ -44,6 +46,11 @@ impl Fingerprint {
                 .map(|(name, part)| (name.to_owned(), format!("{:016x}", xxh3_64(part.to_string().as_bytes()))))
                 .collect(),
         )
+    }
+
+    /// Equal for jobs of which either one's success leaves the other nothing to do.
+    pub fn scope(&self) -> String {
+        [Self::SOURCE, Self::REWRITE].iter().filter_map(|part| self.0.get(*part).cloned()).collect()
     }
 
     /// The names of the parts that differ.

@@ -23,6 +23,8 @@ use crate::words;
 
 const POLL_WAIT: Duration = Duration::from_millis(20);
 const HOUSEKEEPING: Duration = Duration::from_millis(100);
+/// Offsets. Fewer are read before a second client has connected.
+const WORTH_HALVING: u64 = 20_000;
 
 /// What to read, and how.
 #[derive(Debug, Clone)]
@@ -36,6 +38,8 @@ pub(crate) struct Reading {
     pub largest_record: usize,
     /// The records are wanted slowly, so a full queue need not be watched closely.
     pub paced: bool,
+    /// How many readings share the memory that is meant for one.
+    pub share: usize,
     pub stall_timeout: Duration,
     /// The window's records, if they have been read ahead.
     pub recording: Option<Arc<Chunk>>,
@@ -55,6 +59,13 @@ pub(crate) struct Coverage {
 }
 
 impl Coverage {
+    pub fn add(&mut self, other: Self) {
+        self.held_back.extend(other.held_back);
+        self.given_up.extend(other.given_up);
+        self.unplaced.add(&other.unplaced);
+        self.nearest.add(other.nearest);
+    }
+
     /// The caveat for what `lateness` left unread.
     pub fn unread(&self) -> Option<String> {
         let (streak, unread) = (words::thousands(LATE_STREAK.into()), words::list(&self.given_up));
@@ -80,6 +91,26 @@ pub(crate) trait Reader {
 impl Reading {
     pub fn offsets(&self) -> u64 {
         self.stretches.iter().map(Stretch::len).sum()
+    }
+
+    /// The same as two readings of about one size, each with every slot; or as one, if that would gain nothing.
+    pub fn halves(mut self, source: &Source) -> Vec<Self> {
+        let mut slots: Vec<_> = (0..self.stretches.len()).filter(|&slot| self.stretches[slot].len() > 0).collect();
+        if slots.len() < 2
+            || self.offsets() < WORTH_HALVING
+            || self.recording.is_some()
+            || source.bytes_per_second.is_some()
+        {
+            return vec![self];
+        }
+        slots.sort_by_key(|&slot| self.stretches[slot].len());
+        self.share = 2;
+        let mut other = self.clone();
+        for (number, slot) in slots.into_iter().enumerate() {
+            let spared = &mut if number % 2 == 0 { &mut self } else { &mut other }.stretches[slot].offsets;
+            spared.end = spared.start;
+        }
+        vec![self, other]
     }
 
     /// Reads on a thread of its own, and hands the reader back.
@@ -162,7 +193,7 @@ impl Reading {
 
     fn tuning(&self) -> Vec<(&'static str, String)> {
         // A fetch is unpacked whole, and a record of any size may compress to a hundred bytes.
-        let fetch = ((32 << 20) / self.largest_record.max(1) * 100).clamp(1_000, 2 << 20);
+        let fetch = ((32 << 20) / self.largest_record.max(1) * 100).clamp(2_000, 2 << 20) / self.share;
         let settings = [
             ("message.max.bytes", 1_000),
             ("fetch.max.bytes", fetch),
@@ -170,8 +201,8 @@ impl Reading {
             ("fetch.wait.max.ms", 20),
             ("fetch.error.backoff.ms", 200),
             ("fetch.queue.backoff.ms", if self.paced { 50 } else { 1 }),
-            ("queued.min.messages", 40_000),
-            ("queued.max.messages.kbytes", 12 << 10),
+            ("queued.min.messages", 40_000 / self.share),
+            ("queued.max.messages.kbytes", (12 << 10) / self.share),
             ("socket.timeout.ms", 15_000),
         ];
         settings.map(|(name, value)| (name, value.to_string())).into()

@@ -13,6 +13,7 @@ use crate::control::Control;
 use crate::error::Result;
 use crate::job::Job;
 use crate::kafka::{Cluster, LEAP, Reader, Stretch, Times};
+use crate::record::Scratch;
 use crate::record::{Chunk, Fate, Record};
 
 /// Periods times partitions, which bounds the memory.
@@ -32,6 +33,8 @@ struct Page {
     ranges: Vec<Vec<Range<i64>>>,
     records: u64,
     bytes: usize,
+    /// Whether some record has every field that the job needs. `None` while all are filtered out.
+    fits: Option<bool>,
 }
 
 /// Pages of periods that follow each other.
@@ -40,6 +43,8 @@ struct Census {
     /// By slot, the earliest timestamp on any page.
     oldest: Vec<i64>,
     largest_record: usize,
+    books: Arc<Books>,
+    scratch: Scratch,
 }
 
 pub(crate) struct Atlas {
@@ -71,6 +76,16 @@ impl Reader for Census {
         let page = &mut self.pages[number];
         extend(&mut page.ranges[slot], record.offset..record.offset + 1);
         (page.records, page.bytes) = (page.records + 1, page.bytes + record.size() + RECORD_OVERHEAD);
+        if page.fits != Some(true)
+            && let Some(admitted) = self.books.layout.admit(record, &mut self.scratch).transpose()
+        {
+            page.fits = Some(admitted.is_ok_and(|decoded| {
+                self.books
+                    .layout
+                    .fields()
+                    .all(|(field, is_key)| field.is_in(&decoded) || !is_key && field.selector().optional)
+            }));
+        }
         self.oldest[slot] = self.oldest[slot].min(record.timestamp.unwrap_or(i64::MAX));
         self.largest_record = self.largest_record.max(record.size());
         Ok(())
@@ -104,12 +119,16 @@ impl Atlas {
         control: &Control,
     ) -> Result<Self> {
         let mut outline = Outline::draw(job, cluster, books, control).await?;
-        outline.sample.check_paths(books)?;
+
         let (plan, slots) = (&mut outline.plan, outline.log.whole.len());
         let census = Census {
-            pages: periods.map(|times| Page { times, ranges: vec![Vec::new(); slots], records: 0, bytes: 0 }).collect(),
+            pages: periods
+                .map(|times| Page { times, ranges: vec![Vec::new(); slots], records: 0, bytes: 0, fits: None })
+                .collect(),
             oldest: vec![i64::MAX; slots],
             largest_record: 0,
+            books: books.clone(),
+            scratch: Scratch::default(),
         };
         let (census, coverage) =
             plan.reading(job, plan.stretches.clone(), true).spawn(&cluster.source, control, census).await?;
@@ -123,21 +142,19 @@ impl Atlas {
         !self.census.pages.is_empty()
     }
 
-    /// Plans the next period, whose job this is.
+    /// Plans the next period, whose job this is; or gives `None` if it must be planned by itself.
     pub async fn plan_next(
         &mut self,
         job: &Job,
         cluster: &Cluster,
         books: &Arc<Books>,
         control: &Control,
-    ) -> Result<Planned> {
+    ) -> Result<Option<Planned>> {
         let recorded =
             if self.is_exact && self.recordings.is_empty() { self.record(job, cluster, control).await } else { Ok(()) };
         let (page, recording) = (self.census.pages.pop_front(), self.recordings.pop_front());
         recorded?;
-        let Some(page) = page.filter(|_| self.is_exact) else {
-            return Plan::make(job, cluster, books, Purpose::Deliver, control).await;
-        };
+        let Some(page) = page.filter(|page| self.is_exact && page.fits != Some(false)) else { return Ok(None) };
         let mut outline = Outline { plan: self.plan_of(&page.times, &page.ranges), ..self.outline.clone() };
         // Two readings that disagree are no substitute for the check's own.
         outline.plan.recording = recording.filter(|recording| recording.len() as u64 == page.records).map(Arc::new);
@@ -145,7 +162,7 @@ impl Atlas {
             *has_older |= *oldest < page.times.start;
         }
         outline.sample.nearest = Default::default();
-        Ok(Planned { counted: page.records, ..outline.judge(job, cluster, books, Purpose::Deliver).await? })
+        Ok(Some(Planned { counted: page.records, ..outline.judge(job, cluster, books, Purpose::Deliver).await? }))
     }
 
     fn plan_of(&self, times: &Range<i64>, ranges: &[Vec<Range<i64>>]) -> Plan {

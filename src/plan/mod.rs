@@ -199,6 +199,7 @@ impl Plan {
             headers,
             largest_record: self.largest_record,
             paced: false,
+            share: 1,
             stall_timeout: job.source.stall_timeout,
             recording: self.recording.clone(),
         }

@@ -118,6 +118,7 @@ impl Probe {
             headers: self.books.layout.decoder.wants_headers,
             largest_record: self.largest_record.max(64 << 10),
             paced: false,
+            share: 1,
             stall_timeout: cluster.source.stall_timeout.min(PATIENCE),
             recording: None,
         };

@@ -1,6 +1,7 @@
 //! What is kept of a record while the window is sorted by key.
 
 use crate::books::{Asked, Layout};
+use crate::record::Selected;
 use crate::record::{Cell, Decoded, Kind, Position, Problem, Row};
 
 /// Slot, offset, timestamp, fingerprint, rows and flags.
@@ -11,6 +12,10 @@ const UNFIT_KEY: u8 = 1;
 const NO_CLAIM_KEY: u8 = 2;
 /// The values to compare could not be read.
 const UNCHECKABLE: u8 = 4;
+/// It carries what the SQL sink writes.
+const HAS_CARGO: u8 = 8;
+/// Wider rows are quicker read from Kafka again than sorted on disk.
+const MOST_CARGO_BYTES: usize = 250;
 
 /// Its bytes sort by key, then by position.
 #[derive(Debug, Clone, Copy)]
@@ -24,18 +29,21 @@ pub struct Entry<'a> {
     flags: u8,
     claim_key: Row<'a>,
     pub goal: Row<'a>,
+    cargo: Option<Row<'a>>,
     pub checked: Row<'a>,
 }
 
 impl<'a> Entry<'a> {
-    /// Fails if the record has no key, or no version. `spare` is working memory.
+    /// Fails if the record has no key, or no version. Returns whether it has the cargo, if that is wanted. `spare` is
+    /// working memory.
     pub fn write(
         layout: &Layout,
         slot: usize,
         record: &Decoded<'_>,
+        wants_cargo: bool,
         out: &mut Vec<u8>,
         spare: &mut Vec<u8>,
-    ) -> Result<(), Problem> {
+    ) -> Result<bool, Problem> {
         out.clear();
         let mut flags = 0;
         match layout.key.write(record, out) {
@@ -56,6 +64,16 @@ impl<'a> Entry<'a> {
             goal.write(layout, record, spare)?;
             Cell::new(Kind::Bytes, spare).push(out);
         }
+        spare.clear();
+        if wants_cargo
+            && flags == 0
+            && layout.claim_values.write(record, spare).is_ok()
+            && layout.effect.write(record, spare).is_ok()
+            && spare.len() <= MOST_CARGO_BYTES
+        {
+            Cell::new(Kind::Bytes, spare).push(out);
+            flags |= HAS_CARGO;
+        }
         // A value that its column cannot hold still has to differ from whatever is there.
         let checked = layout.checked.write(record, out).or_else(|_| layout.checked.untyped().write(record, out));
         let rows = layout.rows(record, spare);
@@ -69,7 +87,7 @@ impl<'a> Entry<'a> {
         head[20..28].copy_from_slice(&fingerprint.to_be_bytes());
         head[28..32].copy_from_slice(&rows.unwrap_or(1).to_be_bytes());
         head[32] = flags;
-        Ok(())
+        Ok(flags & HAS_CARGO != 0)
     }
 
     /// Takes what [`Self::write`] wrote with the same layout.
@@ -88,6 +106,7 @@ impl<'a> Entry<'a> {
         };
         let goal =
             layout.goal.as_ref().and_then(|_| checked.next()).map_or(Row::default(), |goal| Row::new(goal.bytes));
+        let cargo = (flags & HAS_CARGO != 0).then(|| checked.next()).flatten().map(|cargo| Row::new(cargo.bytes));
         Self {
             at: Position {
                 slot: u32::from_be_bytes(field(head, 0)) as usize,
@@ -100,6 +119,7 @@ impl<'a> Entry<'a> {
             flags,
             claim_key,
             goal,
+            cargo,
             checked,
         }
     }
@@ -110,6 +130,13 @@ impl<'a> Entry<'a> {
             claim_key: self.claim_key,
             goal: self.goal,
         }
+    }
+
+    /// What a delivery needs, if the entry carries it.
+    pub fn selected(&self, layout: &Layout) -> Option<Selected<'a>> {
+        let mut effect = self.cargo?;
+        let claim_values = effect.take_row(layout.claim_values.width());
+        Some(Selected { key: self.key, claim_key: self.claim_key, claim_values, effect, goal: self.goal })
     }
 
     pub fn has_unfit_key(&self) -> bool {

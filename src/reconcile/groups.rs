@@ -65,7 +65,7 @@ struct Gathering {
 }
 
 impl Grouping<'_> {
-    pub fn slices(&self, entries: &mut Sorted, mut emit: impl FnMut(Slice) -> ControlFlow<()>) -> std::io::Result<()> {
+    pub fn slices(&self, entries: &Sorted, mut emit: impl FnMut(Slice) -> ControlFlow<()>) -> std::io::Result<()> {
         let (mut slice, mut key) = (Slice::default(), Gathering::default());
         entries.each(|bytes| {
             if key.records > 0 && bytes.starts_with(&key.winner[..key.key_bytes]) {

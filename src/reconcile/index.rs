@@ -1,14 +1,17 @@
 //! The window, read once and sorted by key.
 
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use std::ops::{ControlFlow, Range};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use super::entry::Entry;
 use super::sorter::{Sorted, Sorter};
 use crate::books::Books;
+use crate::books::Layout;
 use crate::control::{Control, Phase};
 use crate::error::{Error, Result};
 use crate::kafka::{Cluster, Coverage, Reader, Reading, Stretch};
+use crate::record::Selected;
 use crate::record::{OffsetSet, Position, Record, Scratch};
 
 /// Beyond so many, a record without a key is listed without its own reason.
@@ -30,7 +33,27 @@ pub(crate) struct Contents {
 
 pub(crate) struct Index {
     pub contents: Contents,
-    pub(super) entries: Arc<Mutex<Sorted>>,
+    pub(super) entries: Sorted,
+    /// If it was asked for, and few enough records went without.
+    pub cargo: Option<Cargo>,
+}
+
+/// The rows that the SQL sink would write for the window's records, in key order.
+#[derive(Clone)]
+pub(crate) struct Cargo(Sorted);
+
+impl Cargo {
+    /// It blocks.
+    pub fn each(&self, layout: &Layout, mut take: impl FnMut(Position, Selected<'_>) -> Result<()>) -> Result<()> {
+        let mut taken = Ok(());
+        let visit = |bytes: &[u8]| {
+            let entry = Entry::read(layout, bytes);
+            taken = entry.selected(layout).map_or(Ok(()), |selected| take(entry.at, selected));
+            if taken.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        };
+        self.0.each(visit).map_err(spill_failure)?;
+        taken
+    }
 }
 
 struct Indexer {
@@ -38,6 +61,8 @@ struct Indexer {
     control: Control,
     contents: Contents,
     sorter: Sorter,
+    /// How many more records may go without cargo before none is kept.
+    cargo_misses: Option<u64>,
     /// The sum of the offsets reached, for the progress bar.
     reached: i128,
     scratch: Scratch,
@@ -48,33 +73,77 @@ struct Indexer {
 pub(super) fn spill_failure(error: std::io::Error) -> Error {
     let failure = Error::io("sort the window's keys in", &std::env::temp_dir(), error);
     Error {
-        remedy: "Free about 100 bytes a record there, or point TMPDIR elsewhere, then run the same command again."
+        remedy: "Free about 150 bytes a record there, or point TMPDIR elsewhere, then run the same command again."
             .into(),
         ..failure
     }
 }
 
 impl Index {
-    pub async fn read(reading: Reading, cluster: &Cluster, books: &Arc<Books>, control: &Control) -> Result<Self> {
+    /// With `cargo_misses` it keeps the [`Cargo`], unless more records than that, in either half of the
+    /// partitions, yield none.
+    pub async fn read(
+        reading: Reading,
+        cluster: &Cluster,
+        books: &Arc<Books>,
+        cargo_misses: Option<u64>,
+        control: &Control,
+    ) -> Result<Self> {
         control.begin(Phase::Reading, reading.offsets());
-        let indexer = Indexer {
-            books: books.clone(),
-            control: control.clone(),
-            contents: Contents {
-                spans: reading.stretches.iter().map(|stretch| stretch.over(0..0)).collect(),
-                ..Contents::default()
-            },
-            sorter: Sorter::default(),
-            reached: reading.stretches.iter().map(|stretch| i128::from(stretch.offsets.start)).sum(),
-            scratch: Scratch::default(),
-            entry: Vec::new(),
-            spare: Vec::new(),
+        let (entries, limits, halt) = (Sorted::default(), reading.times, control.child());
+        let mut contents = Contents {
+            spans: reading.stretches.iter().map(|stretch| stretch.over(0..0)).collect(),
+            ..Contents::default()
         };
-        let limits = reading.times;
-        let (Indexer { contents, sorter, .. }, coverage) = reading.spawn(&cluster.source, control, indexer).await?;
-        let entries = tokio::task::spawn_blocking(|| sorter.finish()).await?.map_err(spill_failure)?;
-        let times = contents.times.clone().map(|seen| limits.from.unwrap_or(seen.start)..limits.to.unwrap_or(seen.end));
-        Ok(Self { contents: Contents { coverage, times, ..contents }, entries: Arc::new(Mutex::new(entries)) })
+        let read_half = |half: Reading| {
+            let mut indexer = Indexer {
+                books: books.clone(),
+                control: control.clone(),
+                contents: contents.clone(),
+                sorter: Sorter::new(&entries),
+                cargo_misses,
+                reached: half.stretches.iter().map(|stretch| i128::from(stretch.offsets.start)).sum(),
+                scratch: Scratch::default(),
+                entry: Vec::new(),
+                spare: Vec::new(),
+            };
+            let (source, halt) = (cluster.source.clone(), halt.clone());
+            tokio::task::spawn_blocking(move || {
+                indexer.contents.coverage = half.run(&source, &halt, &mut indexer)?;
+                indexer.sorter.finish().map_err(spill_failure).map(|()| (indexer.contents, indexer.cargo_misses))
+            })
+        };
+        let (mut halves, mut has_cargo): (FuturesUnordered<_>, _) =
+            (reading.halves(&cluster.source).into_iter().map(read_half).collect(), true);
+        while let Some(half) = halves.next().await {
+            let (part, misses_left) = half?.inspect_err(|_| halt.halt())?;
+            contents.add(part);
+            has_cargo &= misses_left.is_some();
+        }
+        contents.times = contents.times.map(|seen| limits.from.unwrap_or(seen.start)..limits.to.unwrap_or(seen.end));
+        Ok(Self { contents, cargo: has_cargo.then(|| Cargo(entries.clone())), entries })
+    }
+}
+
+impl Contents {
+    fn cover(&mut self, times: Range<i64>) {
+        let known = self.times.take().unwrap_or(times.clone());
+        self.times = Some(known.start.min(times.start)..known.end.max(times.end));
+    }
+
+    /// Adds what was found in other partitions.
+    fn add(&mut self, other: Self) {
+        self.in_window += other.in_window;
+        self.filtered += other.filtered;
+        self.unkeyed.add(&other.unkeyed);
+        self.unkeyed_reasons.extend(other.unkeyed_reasons);
+        self.spans
+            .iter_mut()
+            .zip(other.spans)
+            .filter(|(_, theirs)| theirs.len() > 0)
+            .for_each(|(mine, theirs)| *mine = theirs);
+        self.coverage.add(other.coverage);
+        other.times.into_iter().for_each(|times| self.cover(times));
     }
 }
 
@@ -85,14 +154,18 @@ impl Reader for Indexer {
         *span = if span.is_empty() { record.offset } else { span.start }..record.offset + 1;
         contents.in_window += 1;
         if let Some(millis) = record.timestamp {
-            let known = contents.times.take().unwrap_or(millis..millis);
-            contents.times = Some(known.start.min(millis)..known.end.max(millis.saturating_add(1)));
+            contents.cover(millis..millis.saturating_add(1));
         }
         let admitted = layout.admit(record, &mut self.scratch).transpose();
         contents.filtered += u64::from(admitted.is_none());
         if let Some(decoded) = admitted.filter(|_| layout.is_keyed()) {
-            match decoded.and_then(|decoded| Entry::write(layout, slot, &decoded, &mut self.entry, &mut self.spare)) {
-                Ok(()) => self.sorter.push(&self.entry).map_err(spill_failure)?,
+            let wants_cargo = self.cargo_misses.is_some();
+            let written = decoded.and_then(|decoded| {
+                Entry::write(layout, slot, &decoded, wants_cargo, &mut self.entry, &mut self.spare)
+            });
+            self.cargo_misses = self.cargo_misses.and_then(|left| left.checked_sub(u64::from(written != Ok(true))));
+            match written {
+                Ok(_) => self.sorter.push(&self.entry).map_err(spill_failure)?,
                 Err(problem) => {
                     let at = Position { slot, offset: record.offset };
                     contents.unkeyed.insert(at);

@@ -9,12 +9,12 @@ mod sorter;
 mod sums;
 
 use std::ops::ControlFlow;
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 
 use tokio::sync::mpsc;
 
 use self::groups::Grouping;
-pub(crate) use self::index::{Contents, Index};
+pub(crate) use self::index::{Cargo, Contents, Index};
 use self::judge::Judge;
 use self::sums::Sums;
 use crate::books::{Books, Lookup};
@@ -86,9 +86,7 @@ impl Comparison<'_> {
                 keys_in_a_slice: if has_indexes { 8_000 } else { 100_000 },
             };
             let emit = |slice| out.blocking_send(slice).map_or(ControlFlow::Break(()), ControlFlow::Continue);
-            grouping
-                .slices(&mut entries.lock().unwrap_or_else(PoisonError::into_inner), emit)
-                .map_err(index::spill_failure)
+            grouping.slices(&entries, emit).map_err(index::spill_failure)
         });
 
         let mut lookup = Lookup::new(self.job, self.books, control);

@@ -5,10 +5,11 @@ use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use std::ops::{ControlFlow, Range};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tempfile::SpooledTempFile;
 
-const RUN_BYTES: usize = 24 << 20;
+const RUN_BYTES: usize = 16 << 20;
 /// Smaller windows never touch the disk.
 const SPOOL_BYTES: usize = 16 << 20;
 /// Shared among the runs while they are merged.
@@ -29,26 +30,24 @@ pub struct Sorter {
     sorted: Sorted,
 }
 
-/// Runs of entries, each after its length.
-pub struct Sorted {
+/// Runs of entries, each after its length. Clones share them, so that several sorters can add theirs.
+#[derive(Clone)]
+pub struct Sorted(Arc<Mutex<Runs>>);
+
+struct Runs {
     file: SpooledTempFile,
-    runs: Vec<Range<u64>>,
+    places: Vec<Range<u64>>,
 }
 
-impl Default for Sorter {
+impl Default for Sorted {
     fn default() -> Self {
-        Self::with_runs_of(RUN_BYTES)
+        Self(Arc::new(Mutex::new(Runs { file: SpooledTempFile::new(SPOOL_BYTES), places: Vec::new() })))
     }
 }
 
 impl Sorter {
-    fn with_runs_of(run_bytes: usize) -> Self {
-        Self {
-            run_bytes,
-            bytes: Vec::new(),
-            tags: Vec::new(),
-            sorted: Sorted { file: SpooledTempFile::new(SPOOL_BYTES), runs: Vec::new() },
-        }
+    pub fn new(sorted: &Sorted) -> Self {
+        Self { run_bytes: RUN_BYTES, bytes: Vec::new(), tags: Vec::new(), sorted: sorted.clone() }
     }
 
     pub fn push(&mut self, entry: &[u8]) -> io::Result<()> {
@@ -77,21 +76,22 @@ impl Sorter {
         }
         self.tags.sort_unstable_by(|a, b| a.lead.cmp(&b.lead).then_with(|| entry(a).cmp(entry(b))));
 
-        let mut out = BufWriter::with_capacity(256 << 10, &mut self.sorted.file);
+        let Runs { file, places } = &mut *self.sorted.lock();
+        let mut out = BufWriter::with_capacity(256 << 10, file);
         for tag in &self.tags {
             out.write_all(&(tag.end - tag.start).to_le_bytes())?;
             out.write_all(entry(tag))?;
         }
         out.flush()?;
-        let start = self.sorted.runs.last().map_or(0, |run| run.end);
-        self.sorted.runs.push(start..start + (self.bytes.len() + 4 * self.tags.len()) as u64);
+        let start = places.last().map_or(0, |run| run.end);
+        places.push(start..start + (self.bytes.len() + 4 * self.tags.len()) as u64);
         self.bytes.clear();
         self.tags.clear();
         Ok(())
     }
 
-    pub fn finish(mut self) -> io::Result<Sorted> {
-        self.close_run().map(|()| self.sorted)
+    pub fn finish(mut self) -> io::Result<()> {
+        self.close_run()
     }
 }
 
@@ -153,12 +153,17 @@ impl PartialEq for Head {
 impl Eq for Head {}
 
 impl Sorted {
+    fn lock(&self) -> MutexGuard<'_, Runs> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Visits the entries in order. It can be called again.
-    pub fn each(&mut self, mut visit: impl FnMut(&[u8]) -> ControlFlow<()>) -> io::Result<()> {
-        let (mut heads, step) = (BinaryHeap::new(), (MERGE_BYTES / self.runs.len().max(16)).max(16 << 10));
-        for run in &self.runs {
+    pub fn each(&self, mut visit: impl FnMut(&[u8]) -> ControlFlow<()>) -> io::Result<()> {
+        let Runs { file, places } = &mut *self.lock();
+        let (mut heads, step) = (BinaryHeap::new(), (MERGE_BYTES / places.len().max(16)).max(16 << 10));
+        for run in places {
             let mut head = Head { unread: run.clone(), buffer: Vec::new(), entry: 0..0, step };
-            if head.advance(&mut self.file)? {
+            if head.advance(file)? {
                 heads.push(head);
             }
         }
@@ -166,7 +171,7 @@ impl Sorted {
             if visit(least.entry()).is_break() {
                 break;
             }
-            if !least.advance(&mut self.file)? {
+            if !least.advance(file)? {
                 PeekMut::pop(least);
             }
         }
@@ -186,9 +191,11 @@ mod tests {
         #[test]
         fn it_sorts_as_memory_would(mut entries in prop::collection::vec("(abcdefghij)?[\0a]{0,12}", 0..80), run_bytes in 1..300_usize, long in 0..600_000_usize) {
             entries.push("a".repeat(long));
-            let (mut sorter, mut merged) = (Sorter::with_runs_of(run_bytes), Vec::new());
-            entries.iter().try_for_each(|entry| sorter.push(entry.as_bytes())).unwrap();
-            sorter.finish().unwrap().each(|entry| {
+            let (sorted, mut merged) = (Sorted::default(), Vec::new());
+            let mut sorters = [(); 2].map(|()| Sorter { run_bytes, ..Sorter::new(&sorted) });
+            entries.iter().try_for_each(|entry| sorters[entry.len() % 2].push(entry.as_bytes())).unwrap();
+            sorters.into_iter().try_for_each(Sorter::finish).unwrap();
+            sorted.each(|entry| {
                 merged.push(String::from_utf8(entry.to_vec()).unwrap());
                 ControlFlow::Continue(())
             }).unwrap();

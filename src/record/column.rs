@@ -97,6 +97,11 @@ impl ColumnType {
             Self::SqliteUntyped => return Self::Untyped.fit(cell, form, row),
             Self::Untyped if matches!(cell.kind, Kind::Number | Kind::Millis) => push_number(&digits(cell)?, form, row),
             Self::Untyped => cell.push(row),
+            Self::Text { most_chars, most_bytes, padded: false }
+                if cell.bytes.len() <= most_chars.min(most_bytes) && cell.bytes.is_ascii() =>
+            {
+                Cell::new(Kind::Text, cell.bytes).push(row)
+            }
             Self::Text { most_chars, most_bytes, padded } => {
                 let text = if padded { text(cell)?.trim_end_matches(' ') } else { text(cell)? };
                 if text.len() > most_bytes {
@@ -109,11 +114,11 @@ impl ColumnType {
             }
             Self::Integer { least, most } => {
                 let digits = digits(cell)?;
-                let whole = number::parse::<i128>(number::shortest(&digits));
-                if !whole.is_some_and(|whole| (least..=most).contains(&whole)) {
+                let digits = number::shortest(&digits);
+                if !number::whole(digits).is_some_and(|whole| (least..=most).contains(&whole)) {
                     return Err(format!("is not a whole number from {least} to {most}").into());
                 }
-                push_number(&digits, Form::Canonical, row);
+                push_number(digits, Form::AsWritten, row);
             }
             Self::Decimal { limits } => {
                 let digits = digits(cell)?;

@@ -9,18 +9,20 @@ use bigdecimal::BigDecimal;
 const MOST_DIGITS: usize = 1_000;
 
 /// The number without an exponent, `+` or leading zeros. The digits after the point stay as written.
+#[inline]
 pub fn plain(text: &[u8]) -> Option<Cow<'_, [u8]>> {
-    if text.len() > MOST_DIGITS {
-        return None;
-    }
-    let (whole, fraction) = halves(text);
-    let all_digits = |digits: &[u8]| !digits.is_empty() && digits.iter().all(u8::is_ascii_digit);
-    let is_plain = all_digits(whole)
-        && (whole.len() == 1 || whole[0] != b'0')
-        && (all_digits(fraction) || fraction.is_empty() && !text.ends_with(b"."));
-    if is_plain {
-        return Some(Cow::Borrowed(text));
-    }
+    let digits = text.strip_prefix(b"-").unwrap_or(text);
+    let is_plain = match digits.split_at(digits.iter().take_while(|byte| byte.is_ascii_digit()).count()) {
+        _ if text.len() > MOST_DIGITS => return None,
+        ([] | [b'0', _, ..], _) => false,
+        (_, [b'.', fraction @ ..]) => !fraction.is_empty() && fraction.iter().all(u8::is_ascii_digit),
+        (_, rest) => rest.is_empty(),
+    };
+    if is_plain { Some(Cow::Borrowed(text)) } else { written_out(text).map(Cow::Owned) }
+}
+
+#[cold]
+fn written_out(text: &[u8]) -> Option<Vec<u8>> {
     if !text.iter().all(|byte| byte.is_ascii_digit() || b"+-.eE".contains(byte))
         || text.windows(2).any(|pair| matches!(pair, [b'.', b'+' | b'-']))
     {
@@ -28,13 +30,13 @@ pub fn plain(text: &[u8]) -> Option<Cow<'_, [u8]>> {
     }
     let number: BigDecimal = str::from_utf8(text).ok()?.parse().ok()?;
     let scale = number.fractional_digit_count();
-    (scale.unsigned_abs() <= MOST_DIGITS as u64)
-        .then(|| Cow::Owned(number.with_scale(scale.max(0)).to_plain_string().into_bytes()))
+    (scale.unsigned_abs() <= MOST_DIGITS as u64).then(|| number.with_scale(scale.max(0)).to_plain_string().into_bytes())
 }
 
 /// The one spelling of a [`plain`] number's value: no trailing zeros, and no negative zero.
+#[inline]
 pub fn shortest(mut plain: &[u8]) -> &[u8] {
-    if plain.contains(&b'.') {
+    if plain.ends_with(b"0") && plain.contains(&b'.') {
         while let [rest @ .., b'0'] = plain {
             plain = rest;
         }
@@ -44,6 +46,7 @@ pub fn shortest(mut plain: &[u8]) -> &[u8] {
 }
 
 /// The digits before and after the point.
+#[inline]
 pub fn halves(plain: &[u8]) -> (&[u8], &[u8]) {
     let digits = plain.strip_prefix(b"-").unwrap_or(plain);
     match digits.iter().position(|&byte| byte == b'.') {
@@ -64,6 +67,17 @@ pub fn significant_digits(plain: &[u8]) -> usize {
 /// Whether SQLite keeps every digit of it as a number.
 pub fn fits_sqlite(plain: &[u8]) -> bool {
     parse::<i64>(plain).is_some() || significant_digits(plain) <= super::SQLITE_DIGITS
+}
+
+/// The value of a [`plain`] number that has no point.
+#[inline]
+pub fn whole(plain: &[u8]) -> Option<i128> {
+    let add = |value: u64, digit: &u8| digit.is_ascii_digit().then(|| value * 10 + u64::from(digit - b'0'));
+    if plain.len() <= 18 && !plain.starts_with(b"-") {
+        plain.iter().try_fold(0, add).map(i128::from)
+    } else {
+        parse(plain)
+    }
 }
 
 pub fn parse<T: std::str::FromStr>(digits: &[u8]) -> Option<T> {

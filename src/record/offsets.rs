@@ -48,9 +48,13 @@ impl OffsetSet {
         other.0.iter().enumerate().for_each(|(slot, offsets)| *self.slot_mut(slot) |= offsets);
     }
 
+    pub fn remove(&mut self, other: &Self) {
+        self.0.iter_mut().zip(&other.0).for_each(|(mine, theirs)| *mine -= theirs);
+    }
+
     pub fn without(&self, other: &Self) -> Self {
         let mut rest = self.clone();
-        rest.0.iter_mut().zip(&other.0).for_each(|(mine, theirs)| *mine -= theirs);
+        rest.remove(other);
         rest
     }
 

@@ -19,7 +19,7 @@ use crate::words;
 const MOST_WAIT: Duration = Duration::from_secs(60);
 
 pub struct Courier {
-    sink: Arc<dyn Sink>,
+    pub sink: Arc<dyn Sink>,
     pace: Arc<Pace>,
     job_rate: Option<NonZeroU32>,
     byte_pace: Option<Arc<BytePace>>,
@@ -50,7 +50,7 @@ impl Courier {
         sink.order = job.sink.as_ref().and_then(|sink| sink.order).unwrap_or(sink.order);
         sink.batch_bytes =
             self.byte_pace.as_ref().map_or(sink.batch_bytes, |pace| pace.most_batch().min(sink.batch_bytes));
-        Rules { sink, errors: job.errors, max_applied: job.limit.max_applied }
+        Rules { sink, errors: job.errors, max_applied: job.limit.max_applied, puts_off_trouble: false }
     }
 
     fn rate(&self) -> Option<NonZeroU32> {

@@ -12,6 +12,7 @@ use crate::control::Control;
 use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::kafka::{Reader, Stretch};
+use crate::reconcile::Cargo;
 use crate::record::{Chunk, Fate, OffsetSet, Position, Problem, Record, Row, Scratch, Selected};
 
 const MOST_CHUNK_BYTES: usize = 8 << 20;
@@ -29,12 +30,46 @@ pub(crate) struct Wanted {
     pub settled: OffsetSet,
     /// In place of a survey, puts off every record whose key may be a repeat.
     pub first_sight: Option<FirstSight>,
+    /// Stands in for Kafka. Since it lacks the records' bytes, any that would be set aside are put off.
+    pub cargo: Option<Cargo>,
     /// Their keys are not simply absent, so the tables must be asked again what to do.
     pub doubtful: OffsetSet,
     /// `None` if another process did that.
     pub looked_up_at: Option<Instant>,
     /// The operator wants records sent although the service's table has them as neither done nor failed.
     pub despite_doubt: bool,
+}
+
+impl Wanted {
+    fn includes(&self, at: Position) -> bool {
+        self.only.as_ref().is_none_or(|only| only.contains(at)) && !self.settled.contains(at)
+    }
+}
+
+/// What is left of a delivery that goes by key, so that no offset says how far it is.
+pub struct Remainder {
+    left: OffsetSet,
+    ends: Vec<i64>,
+}
+
+impl Remainder {
+    pub fn of(wanted: &Wanted) -> Option<Self> {
+        wanted.cargo.as_ref().and(wanted.only.clone()).map(|left| Self { left, ends: wanted.ends.clone() })
+    }
+
+    /// Returns the checkpoint.
+    pub fn settle(&mut self, settled: &[OffsetSet]) -> Vec<i64> {
+        settled.iter().for_each(|settled| self.left.remove(settled));
+        self.ends
+            .iter()
+            .enumerate()
+            .map(|(slot, end)| self.left.span(slot).map_or(*end, |span| span.start.min(*end)))
+            .collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.left.is_empty()
+    }
 }
 
 /// A chunk on its way to the schedule.
@@ -128,6 +163,32 @@ impl Feeder {
         self.out.blocking_send(load).map_err(|_| Error::interrupted())
     }
 
+    fn flush_if_full(&mut self) -> Result<()> {
+        if self.load.chunk.len() >= self.chunk_records || self.load.chunk.size() >= self.most_bytes {
+            self.flush()
+        } else {
+            Ok(())
+        }
+    }
+
+    /// It blocks.
+    pub fn unload(mut self, cargo: &Cargo) -> Result<Self> {
+        cargo.each(&self.books.clone().layout, |at, selected| {
+            if !self.wanted.includes(at) {
+                return Ok(());
+            }
+            self.load.has_doubtful |= self.wanted.doubtful.contains(at);
+            self.load.chunk.push(
+                at.slot,
+                &Record { offset: at.offset, ..Record::default() },
+                Some(selected),
+                Fate::Deliver,
+            );
+            self.flush_if_full()
+        })?;
+        Ok(self)
+    }
+
     /// Returns whether it has put off any record.
     pub async fn finish(mut self) -> Result<bool> {
         let load = self.take_load();
@@ -138,7 +199,7 @@ impl Feeder {
 impl Reader for Feeder {
     fn record(&mut self, slot: usize, record: Record<'_>) -> Result<()> {
         let (at, layout, load) = (Position { slot, offset: record.offset }, &self.books.layout, &mut self.load);
-        if self.wanted.only.as_ref().is_some_and(|only| !only.contains(at)) || self.wanted.settled.contains(at) {
+        if !self.wanted.includes(at) {
             return Ok(());
         }
         let selected = layout.admit(record, &mut self.scratch).transpose().map(|decoded| {
@@ -162,11 +223,7 @@ impl Reader for Feeder {
                 );
             }
         }
-        if load.chunk.len() >= self.chunk_records || load.chunk.size() >= self.most_bytes {
-            self.flush()
-        } else {
-            Ok(())
-        }
+        self.flush_if_full()
     }
 
     fn between(&mut self, idle: bool, reached: impl Iterator<Item = i64>) -> Result<ControlFlow<()>> {

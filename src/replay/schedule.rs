@@ -24,6 +24,8 @@ pub struct Rules {
 
     pub errors: Errors,
     pub max_applied: Option<u64>,
+    /// Nothing is set aside: a later pass will meet those records again.
+    pub puts_off_trouble: bool,
 }
 
 /// Records that go together, and what they have been through.
@@ -347,6 +349,9 @@ impl Schedule {
     }
 
     fn set_aside(&mut self, (chunk, index): (&Arc<Chunk>, usize), outcome: Settled, reason: &str) {
+        if self.rules.puts_off_trouble {
+            return;
+        }
         let item = chunk.item(index);
         let (at, lane) = (item.position(), lane(self.rules.sink.order, item).filter(|_| outcome != Settled::Declined));
         if let Some(lane) = lane {
@@ -365,6 +370,9 @@ impl Schedule {
     /// Sets a record aside, and counts it towards `max_failed`.
     fn fail(&mut self, (chunk, index): (&Arc<Chunk>, usize), outcome: Settled, reason: &str) {
         self.failed += 1;
+        if self.rules.puts_off_trouble {
+            return;
+        }
         self.control.gauges().failed += 1;
         self.last_failure = format!("{}: {}", chunk.item(index).record().id(), words::clipped(reason, 300));
         if self.failed <= 10 {

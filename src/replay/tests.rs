@@ -44,7 +44,7 @@ proptest! {
         seed: u64,
     ) {
         let sink = Preferences { batch, concurrency, atomic, order: Order::Key, ..Preferences::default() };
-        let rules = Rules { sink,  errors: Errors { max_failed: 100, retries: 1_000 }, max_applied };
+        let rules = Rules { sink,  errors: Errors { max_failed: 100, retries: 1_000 }, max_applied, puts_off_trouble: false };
         let (mut schedule, mut random) = (Schedule::new(rules, HashMap::new(), Control::default()), fastrand::Rng::with_seed(seed));
         let (mut in_flight, mut applied, mut settled) = (Vec::<Task>::new(), Vec::new(), BTreeMap::new());
         let mut loads = (0..RECORDS).step_by(15).map(|start| load(start..start + 15)).peekable();

@@ -1,6 +1,5 @@
 //! `backfill`: every due period that has not succeeded, oldest first, as runs under one lease.
 
-use std::collections::HashSet;
 use std::ops::Range;
 
 use jiff::Timestamp;
@@ -15,7 +14,7 @@ use crate::books::Purpose;
 use crate::control::Control;
 use crate::error::{Error, ErrorKind, Result};
 use crate::guard::Guards;
-use crate::job::{Extent, Job, Schedule, uncovered};
+use crate::job::{Fingerprint, Job, Schedule, uncovered};
 use crate::kafka::Times;
 use crate::plan::{Atlas, Plan};
 use crate::report::{Report, Verdict};
@@ -34,6 +33,8 @@ pub struct Backfill {
     options: Options,
     state: State,
     due: Vec<Range<Timestamp>>,
+    /// Those of them that were tried before.
+    open: Vec<Range<Timestamp>>,
 }
 
 /// What the periods so far add up to.
@@ -70,7 +71,8 @@ impl Backfill {
         }
         let prepare = async {
             let at = Connected::open(job, Purpose::Deliver).await?;
-            let mut backfill = Self { at, schedule, options: options.clone(), state, due: Vec::new() };
+            let mut backfill =
+                Self { at, schedule, options: options.clone(), state, due: Vec::new(), open: Vec::new() };
             let has_state = backfill.state.open_existing().await?;
             if has_state {
                 backfill.state.await_vacancy(&backfill.at.identity(), false).await?;
@@ -81,8 +83,29 @@ impl Backfill {
     }
 
     async fn find_due(&mut self, has_state: bool) -> Result<()> {
-        let done = if has_state { self.state.succeeded(&self.at.identity()).await? } else { Vec::new() };
-        self.due = self.schedule.due(self.at.started_at).flat_map(|times| uncovered(times, &done)).collect();
+        let (identity, scope) = (self.at.identity(), Fingerprint::of(&self.at.job).scope());
+        let past = if has_state { self.state.periods(&identity, &scope).await? } else { Default::default() };
+        let due: Vec<_> =
+            self.schedule.due(self.at.started_at).flat_map(|times| uncovered(times, &past.succeeded)).collect();
+        let is_clear_of = |times: &Range<Timestamp>, others: &[_]| uncovered(times.clone(), others) == [times.clone()];
+        if let Some(last) = due.iter().rfind(|times| !is_clear_of(times, &past.succeeded_otherwise)) {
+            return Err(Error::refused(
+                format!(
+                    "periods up to {} succeeded with other topics or partitions, or another `version` or `redo`",
+                    last.end
+                ),
+                "To go on from there, move `schedule.since` to that time. To run them again as the job now is, give it a new `name`.",
+            ));
+        }
+        // A period that was tried keeps its bounds when `every` changes, since a new run would send its records again.
+        self.open.clear();
+        for times in past.tried {
+            if uncovered(times.clone(), &due).is_empty() && is_clear_of(&times, &self.open) {
+                self.open.push(times);
+            }
+        }
+        self.due = due.into_iter().flat_map(|times| uncovered(times, &self.open)).chain(self.open.clone()).collect();
+        self.due.sort_by_key(|times| times.start);
         Ok(())
     }
 
@@ -113,7 +136,7 @@ impl Backfill {
     ) -> Result<u8> {
         // Another invocation may have done some since they were listed.
         self.find_due(true).await?;
-        let (due, open) = (std::mem::take(&mut self.due), self.state.open_extents(&self.at.identity()).await?);
+        let due = std::mem::take(&mut self.due);
         let Some((first, last)) = due.first().zip(due.last()) else { return Ok(0) };
         let whole = self.at_period(first.start..last.end, 0);
         let announced = tokio::spawn(notify(&self.at.job, &blank(&whole).report));
@@ -129,11 +152,9 @@ impl Backfill {
                 );
                 break;
             }
-            let (at, is_new) =
-                (self.at_period(times.clone(), tally.applied), !open.contains(&Extent::of(times).to_string()));
+            let (at, is_new) = (self.at_period(times.clone(), tally.applied), !self.open.contains(times));
             let applied_before = control.gauges().applied;
-            let prepared =
-                control.until_stopped(self.prepare_period(&at, &due[number..], &open, &mut atlas, control)).await;
+            let prepared = control.until_stopped(self.prepare_period(&at, &due[number..], &mut atlas, control)).await;
             let report = match prepared {
                 Err(error) if error.kind == ErrorKind::Interrupted => continue,
                 Err(error) => Err(error),
@@ -164,19 +185,19 @@ impl Backfill {
         Connected { job, started_at: Timestamp::now(), ..self.at.clone() }
     }
 
-    /// For the first of `due`. `open` has the windows that were tried before.
+    /// For the first of `due`.
     async fn prepare_period(
         &self,
         at: &Connected,
         due: &[Range<Timestamp>],
-        open: &HashSet<String>,
+
         atlas: &mut Option<Result<Atlas, (Error, usize)>>,
         control: &Control,
     ) -> Result<Run> {
         let (mut state, mut options) = (self.state.twin(), self.options.clone());
         options.report_dir =
             options.report_dir.zip(at.job.window.period.as_ref()).map(|(dir, period)| dir.join(&period.name));
-        let is_open = |times: &Range<Timestamp>| open.contains(&Extent::of(times).to_string());
+        let is_open = |times: &Range<Timestamp>| self.open.contains(times);
         let planned = match is_open(&due[0]) {
             true => None,
             false => {
@@ -220,7 +241,10 @@ impl Backfill {
             }
         };
         match atlas {
-            Ok(atlas) => atlas.plan_next(&at.job, &at.cluster, &at.books, control).await,
+            Ok(atlas) => match atlas.plan_next(&at.job, &at.cluster, &at.books, control).await? {
+                Some(planned) => Ok(planned),
+                None => at.plan(Purpose::Deliver, control).await,
+            },
             Err((error, left)) => {
                 *left -= 1;
                 Err(error.clone())

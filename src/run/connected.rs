@@ -76,8 +76,18 @@ impl Connected {
     }
 
     pub async fn index(&self, plan: &Plan, stretches: Vec<Stretch>, control: &Control) -> Result<Index> {
+        self.index_with_cargo(plan, stretches, None, control).await
+    }
+
+    pub async fn index_with_cargo(
+        &self,
+        plan: &Plan,
+        stretches: Vec<Stretch>,
+        most_misses: Option<u64>,
+        control: &Control,
+    ) -> Result<Index> {
         let reading = plan.reading(&self.job, stretches, self.books.layout.decoder.wants_headers);
-        Index::read(reading, &self.cluster, &self.books, control).await
+        Index::read(reading, &self.cluster, &self.books, most_misses, control).await
     }
 
     pub fn comparison<'a>(&'a self, journal: &'a Journal) -> Comparison<'a> {

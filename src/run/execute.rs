@@ -127,7 +127,9 @@ impl Run {
         run.status = if is_finished { Status::Finished } else { Status::Unfinished };
         run.frozen.timeline = report.timeline.clone();
         run.frozen.reached_the_end |= is_finished;
-        run.frozen.workers_ended_at = self.state.is_worker().then_some(report.context.finished_at);
+        if self.state.is_worker() && is_finished {
+            run.frozen.workers_ended_at.get_or_insert(report.context.finished_at);
+        }
         if let Err(error) = compacted.and(self.state.update_run(run, Some(&report)).await) {
             report.caveats.push(format!("This report is not stored, and the run will look unfinished: {error}."));
         }
@@ -186,8 +188,15 @@ impl Run {
                 return Ok(ending);
             }
         }
-        let wanted;
+        let mut wanted;
         (wanted, *survey) = self.survey(control).await?;
+        if let Some(cargo) = survey.as_ref().and_then(|survey| survey.index.cargo.clone()) {
+            let readable = wanted.stretches.clone();
+            match self.replay(Wanted { cargo: Some(cargo), ..wanted }, commits, control).await? {
+                Ending::PutOff => wanted = self.wanted(readable, survey.as_ref()),
+                ending => return Ok(ending),
+            }
+        }
         self.replay(wanted, commits, control).await
     }
 

@@ -109,7 +109,7 @@ impl Run {
             return Err(workers::unshareable_sink());
         }
         run.status = Status::Running;
-        let period = self.at.job.window.period.as_ref().filter(|period| period.is_due).map(|period| &period.times);
+        let period = self.at.job.window.period.as_ref().map(|period| &period.times);
         match mode {
             _ if joins.is_some() => Ok(()),
             Mode::New => self.state.insert_run(&identity, run, &journal.checkpoint, mark.as_deref(), period).await,
@@ -122,6 +122,12 @@ fn check_schedule(job: &Job) -> Result<()> {
     const REMEDY: &str = "`kreplay backfill` runs the periods that are due. For one period, pass its --from and --to.";
     if job.window.spans_schedule {
         return Err(Error::refused("the job has a [schedule], and so no window of its own", REMEDY));
+    }
+    if job.window.period.as_ref().is_some_and(|period| !period.is_due) {
+        return Err(Error::refused(
+            "this period is not due: late records may still come, and `backfill` would run it again",
+            "Wait until `window.lateness` has passed since its end.",
+        ));
     }
     if job.window.period.is_none() && job.file_sink().is_some_and(|file| file.pattern.is_some()) {
         return Err(Error::refused("`sink.path` has {period}, and the window is not one period", REMEDY));

@@ -62,6 +62,15 @@ pub(super) async fn resume(
         let cause = format!("run {} is unfinished, and the job's {changes} changed since it began", run.id);
         return Err(Error::refused(cause, "Undo the change to resume it, or abandon it with --fresh."));
     }
+    if job.window.is_relative() && !options.resume && !run.status.is_resumable() {
+        return Err(Error::refused(
+            format!(
+                "workers have just finished run {}, and this may be a late one of them, or mean the window ({}) anew",
+                run.id, job.window.extent
+            ),
+            "Pass --fresh to take the window from now, or --resume to check that run again.",
+        ));
+    }
     if job.window.is_relative() && !options.resume && at.started_at.duration_since(planned_at) > RELATIVE_BOUNDS_AGE {
         return Err(Error::refused(
             format!(

@@ -28,6 +28,16 @@ impl Run {
         matches!(self.choice.mode, Mode::Retry { .. }) && !self.choice.run.frozen.reached_the_end
     }
 
+    /// At full speed the SQL sink's rows go straight from the survey, in key order, which a database loads faster. That
+    /// leaves bad records until the end, so it is not done if they would have stopped the run.
+    fn most_cargo_misses(&self) -> Option<u64> {
+        let (job, sink) = (&self.at.job, self.sink.preferences());
+        let is_unlimited =
+            job.limit.rate.is_none() && job.limit.bytes_per_second.is_none() && job.limit.max_applied.is_none();
+        let is_alone = self.options.workers.is_none() && !matches!(self.choice.mode, Mode::Retry { .. });
+        (job.claims() && sink.sorted && is_unlimited && is_alone).then_some(job.errors.max_failed)
+    }
+
     /// At full speed a survey would take as long as the delivery. With no table to ask, a new run can start without.
     pub(super) fn head_start(&self) -> Option<Wanted> {
         let (at, plan) = (&self.at, &self.choice.run.frozen.plan);
@@ -51,7 +61,10 @@ impl Run {
         }
         let mut survey = None;
         if self.at.books.layout.is_keyed() {
-            let index = self.at.index(&self.choice.run.frozen.plan, stretches.clone(), control).await?;
+            let index = self
+                .at
+                .index_with_cargo(&self.choice.run.frozen.plan, stretches.clone(), self.most_cargo_misses(), control)
+                .await?;
             let looked_up_at = Instant::now();
             let audit = self.audit(&index, control).await?;
             let run = &mut self.choice.run;
@@ -122,6 +135,7 @@ impl Run {
             despite_doubt: self.choice.mode == Mode::Retry { in_doubt: true },
             ends,
             first_sight: None,
+            cargo: None,
             only,
             settled,
             counts,

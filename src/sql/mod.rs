@@ -7,6 +7,7 @@
 mod catalog;
 mod error;
 mod mysql;
+pub(crate) mod packed;
 mod postgres;
 mod script;
 mod session;
@@ -89,6 +90,11 @@ pub(crate) trait Dialect: Send + Sync {
     /// What goes before and after a look-up, so that it is bounded and, unless it `may_scan`, uses an index.
     fn around_lookup(&self, _may_scan: bool) -> (String, &'static str) {
         (String::new(), "")
+    }
+
+    /// Whether it can send rows [`packed`].
+    fn packs_rows(&self) -> bool {
+        false
     }
 
     /// The table as a look-up names it.

@@ -122,6 +122,10 @@ impl Dialect for Postgres {
         (format!("BEGIN READ ONLY; {timeout}; {}", plans.collect::<String>()), "; COMMIT")
     }
 
+    fn packs_rows(&self) -> bool {
+        true
+    }
+
     fn literal(&self, cell: Cell<'_>, out: &mut Vec<u8>) -> SqlResult<()> {
         match cell.kind {
             Kind::Null => out.extend_from_slice(b"NULL"),

@@ -5,6 +5,7 @@ mod fence;
 mod files;
 mod journal;
 mod lease;
+mod periods;
 mod runs;
 
 use std::cmp::Ordering;

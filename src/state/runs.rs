@@ -1,6 +1,5 @@
 //! The table of runs.
 
-use std::collections::HashSet;
 use std::ops::Range;
 
 use jiff::Timestamp;
@@ -67,7 +66,7 @@ pub(crate) struct Frozen {
     /// Every record of the window has been settled once.
     pub reached_the_end: bool,
     pub timeline: Timeline,
-    /// When workers brought it to its end, if they did.
+    /// When workers first brought it to its end, if they did.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workers_ended_at: Option<Timestamp>,
 }
@@ -164,30 +163,6 @@ impl State {
         Ok(!self.rows::<1>(QUERY, &[name, job, cluster]).await?.is_empty())
     }
 
-    /// The times that periods of this job have settled for good: sorted, and joined where they touch.
-    pub async fn succeeded(&mut self, Identity { job, cluster, .. }: &Identity) -> Result<Vec<Range<Timestamp>>> {
-        const QUERY: &str = "SELECT period_from, period_to FROM kreplay_runs
-            WHERE job = ? AND cluster_id = ? AND exit_code = 0 AND period_from IS NOT NULL ORDER BY period_from";
-        let mut done = Vec::<Range<Timestamp>>::new();
-        for edges in self.rows::<2>(QUERY, &[job, cluster]).await? {
-            let [from, to] = edges
-                .map(|millis| Timestamp::from_millisecond(self.parse(&millis)?).map_err(|error| self.damaged(error)));
-            let times = from?..to?;
-            match done.last_mut().filter(|last| last.end >= times.start) {
-                Some(last) => last.end = last.end.max(times.end),
-                None => done.push(times),
-            }
-        }
-        Ok(done)
-    }
-
-    /// The windows for which this job has a run that has not succeeded.
-    pub async fn open_extents(&mut self, Identity { job, cluster, .. }: &Identity) -> Result<HashSet<String>> {
-        const QUERY: &str = "SELECT extent FROM kreplay_runs
-            WHERE job = ? AND cluster_id = ? AND status <> 'abandoned' AND COALESCE(exit_code, 1) <> 0";
-        Ok(self.rows::<1>(QUERY, &[job, cluster]).await?.into_flattened().into_iter().collect())
-    }
-
     /// Adds a run, in place of any unfinished one of its identity.
     pub async fn insert_run(
         &mut self,
@@ -202,6 +177,7 @@ impl State {
         sql.with("UPDATE kreplay_runs SET status = 'abandoned' WHERE job = ? AND cluster_id = ? AND extent = ? AND status <> 'finished';", &known_as);
         let (frozen, checkpoint, now) =
             (to_json(&run.frozen)?, to_json(&checkpoint)?, Timestamp::now().as_microsecond().to_string());
+        let scope = run.frozen.fingerprint.scope();
         let rest = [&run.id, &run.group, run.status.name(), &frozen, &checkpoint].map(Cell::text);
         let edges = period.map(|times| [times.start, times.end].map(|time| time.as_millisecond().to_string()));
         let edges = edges
@@ -211,8 +187,9 @@ impl State {
             .into_iter()
             .chain(rest)
             .chain([Cell::new(Kind::Number, &now), mark.map_or(Cell::NULL, Cell::text)])
-            .chain(edges);
-        sql.push("INSERT INTO kreplay_runs (job, cluster_id, extent, id, group_name, status, frozen, checkpoint, started_at, sink_mark, period_from, period_to) VALUES ");
+            .chain(edges)
+            .chain([Cell::text(&scope)]);
+        sql.push("INSERT INTO kreplay_runs (job, cluster_id, extent, id, group_name, status, frozen, checkpoint, started_at, sink_mark, period_from, period_to, period_scope) VALUES  ");
         sql.tuples([row].into_iter());
         self.write(sql).await
     }

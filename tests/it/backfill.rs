@@ -62,6 +62,8 @@ fn a_period_is_not_due_before_its_lateness_has_passed() {
         .unset(&["schedule.until"])
         .set(&format!("schedule.since = {since}\nwindow.lateness = '{lateness}ms'"));
     backfill(&case).exits(0);
+    let [from, to] = [2, 3].map(|hours| (since + hours * HOUR).to_string());
+    case.start(&["--from", &from, "--to", &to]).wait().refused("not due");
     assert_eq!(case.ledger(), ledger_rows(0..2));
 }
 
@@ -215,4 +217,40 @@ fn a_schedule_that_cannot_work_is_refused() {
     }
     backfill(case.unset(&["window.timezone"])).refused("`window.timezone`");
     assert!(!case.path("state.db").exists());
+}
+
+#[test]
+fn a_period_of_some_partitions_does_not_count_for_all() {
+    let mut case = Case::new(Engine::Sqlite, 2);
+    case.topic.write((0..4).map(|n| payment(n).at(n as i64 / 2 * HOUR).on(n % 2)));
+    backfill(hourly(&mut case, 1).set("source.partitions = [0]")).exits(0);
+    backfill(hourly(&mut case, 2).unset(&["source.partitions"]))
+        .refused("up to 2023-05-12T07:00:00Z succeeded with other");
+    backfill(case.set(&format!("schedule.since = {}", BASE + HOUR))).exits(0);
+    assert_eq!(case.ledger(), ledger_rows([0, 2, 3]));
+}
+
+#[test]
+fn a_half_delivered_hour_is_resumed_after_a_change_to_days() {
+    let (mut case, service) = (Case::new(Engine::Sqlite, 1), Service::start(|_| 200));
+    case.topic.write((0..6).map(|n| payment(n).at(n as i64 / 3 * HOUR)));
+    hourly(&mut case, 24).with_sink(&format!("type = 'http', url = 'http://{}'", service.address));
+    backfill(case.set("window.timezone = '-06:00'\nlimit.max_applied = 2")).exits(4);
+    assert_eq!(
+        each(&backfill(case.unset(&["limit.max_applied"]).set("schedule.every = 'day'")).exits(0), "/records/applied"),
+        ["3", "3"]
+    );
+    assert_eq!(service.payments(), Vec::from_iter(0..6));
+}
+
+#[test]
+fn each_period_is_held_to_the_jobs_paths() {
+    let mut case = Case::new(Engine::Sqlite, 1);
+    let renamed = |n: i64| Message::new(format!(r#"{{"trade_no": "R{n}", "account": 1, "sum": 1}}"#)).at(n * HOUR);
+    case.topic.write([renamed(0), payment(1).at(HOUR), renamed(2)]);
+    assert_eq!(
+        each(&backfill(hourly(&mut case, 3)).exits(1).says("fits none of"), "/verdict"),
+        ["failed", "verified", "failed"]
+    );
+    assert_eq!(case.ledger(), ledger_rows([1]));
 }

@@ -136,6 +136,15 @@ fn redo_repairs_what_differs_once_for_each_label(engine: Engine) {
     case.assert_balances(0..22);
 }
 
+#[test]
+fn redo_leaves_a_key_that_rightly_has_no_rows() {
+    let mut case = repair(Engine::Sqlite);
+    case.json("migrate", &[]).exits(0);
+    case.db.execute("DELETE FROM ledger WHERE trade_no = 'T00015'");
+    case.set("reconcile.rows = \"value.trade_no == 'T00015' ? 0 : 1\"").run().verified().counts("applied=10");
+    assert_eq!(case.db.count("ledger"), 19);
+}
+
 on_databases!(a_repair_whose_commit_went_unanswered_is_not_made_twice: postgres, mysql);
 fn a_repair_whose_commit_went_unanswered_is_not_made_twice(engine: Engine) {
     let mut case = repair(engine);

@@ -143,7 +143,9 @@ fn a_run_stored_in_the_first_format_is_resumed(engine: Engine) {
         "DELETE FROM kreplay_migrations WHERE version > 1; DROP TABLE kreplay_workers; DROP TABLE kreplay_shares;
         DROP INDEX kreplay_runs_by_extent{on_table}; DROP INDEX kreplay_runs_by_group{on_table}"
     ));
-    for (table, columns) in [("runs", "period_from period_to exit_code"), ("leases", "stage leader failure dropped")] {
+    for (table, columns) in
+        [("runs", "period_from period_to period_scope exit_code"), ("leases", "stage leader failure dropped")]
+    {
         columns
             .split(' ')
             .for_each(|column| state.execute(&format!("ALTER TABLE kreplay_{table} DROP COLUMN {column}")));

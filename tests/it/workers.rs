@@ -151,3 +151,13 @@ fn what_workers_cannot_share_is_refused() {
     start(case.with_sink("type = 'file', path = 'out'"), 1).remove(0).wait().refused("cannot share this sink");
     assert!(case.db.try_rows("SELECT 1 FROM kreplay_runs").is_err());
 }
+
+#[test]
+fn a_relative_window_is_not_taken_for_the_one_just_finished() {
+    let (mut case, service) = (shared(Engine::Postgres, 1, 5), Service::start(|_| 200));
+    to_service(case.set("window.to = 'latest'"), &service, 1_000);
+    start(&case, 1).remove(0).wait().delivered();
+    case.topic.write([payment(5)]);
+    start(&case, 1).remove(0).wait().refused("--fresh");
+    case.start(&["--workers", "1", "--fresh"]).wait().delivered().counts("applied=6");
+}

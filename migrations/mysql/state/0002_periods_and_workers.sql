@@ -2,6 +2,7 @@
 ALTER TABLE kreplay_runs
     ADD period_from BIGINT,
     ADD period_to   BIGINT,
+    ADD period_scope VARCHAR(32),
     ADD exit_code   INTEGER,
     ADD INDEX kreplay_runs_by_extent (extent(100), job),
     ADD INDEX kreplay_runs_by_group (group_name(300), job);

@@ -1,5 +1,5 @@
 -- The columns are explained in the SQLite migration of this name.
-ALTER TABLE kreplay_runs ADD period_from BIGINT, ADD period_to BIGINT, ADD exit_code INTEGER;
+ALTER TABLE kreplay_runs ADD period_from BIGINT, ADD period_to BIGINT, ADD period_scope TEXT, ADD exit_code INTEGER;
 -- A window of offsets can be too long for a B-tree.
 CREATE INDEX kreplay_runs_by_extent ON kreplay_runs USING hash (extent);
 CREATE INDEX kreplay_runs_by_group ON kreplay_runs (group_name, job);

@@ -1,6 +1,8 @@
 -- Epoch milliseconds, if the run is a period of a schedule.
 ALTER TABLE kreplay_runs ADD period_from BIGINT;
 ALTER TABLE kreplay_runs ADD period_to BIGINT;
+-- Then a hash of its topics, partitions, `version` and `redo`.
+ALTER TABLE kreplay_runs ADD period_scope TEXT;
 -- Of the latest report.
 ALTER TABLE kreplay_runs ADD exit_code INTEGER;
 CREATE INDEX kreplay_runs_by_extent ON kreplay_runs (extent, job);

@@ -67,7 +67,14 @@ pub(super) async fn work(mut run: Run, control: &Control) -> Result<Report> {
             Err(error) => return Err(error),
         }
         control.gauges().stop_reason = None;
-        let options = Options { fresh: run.options.fresh && !has_worked, resume: has_worked, ..run.options.clone() };
+        // The run that another worker began meanwhile is the fresh one.
+        let last = run.state.last_run(&run.at.identity()).await.ok().flatten().map(|last| last.id);
+        let is_overtaken = last.as_ref() != run.choice.last_seen.as_ref().map(|(id, _)| id);
+        let options = Options {
+            fresh: run.options.fresh && !has_worked && !is_overtaken,
+            resume: has_worked,
+            ..run.options.clone()
+        };
         run = match Run::prepare(&run.at.job, &options, control).await {
             Ok(next) => next,
             Err(error) if has_worked => return Ok(run.ending().await.unwrap_or_else(|| run.parting(Some(error)))),

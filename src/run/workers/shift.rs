@@ -251,6 +251,7 @@ impl Run {
             counts: (0..stretches.len()).map(|slot| only.len_in(slot)).collect(),
             only: Some(only),
             first_sight: None,
+            cargo: None,
             looked_up_at: None,
             despite_doubt: false,
             ends,
