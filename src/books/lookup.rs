@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::bind::Catalog;
-use super::ranges::RangeLuck;
+use super::tactics::Tactics;
 use super::{Books, Found, Goal, KeyedTable, compare_versions};
 use crate::control::Control;
 use crate::error::Result;
@@ -132,7 +132,7 @@ pub(crate) struct Lookup {
     books: Arc<Books>,
     sessions: Catalog,
     /// For the reconcile table, the claims, and those of a `redo`.
-    luck: [RangeLuck; 3],
+    tactics: [Tactics; 3],
     duty: f64,
     rested_at: Instant,
     retries: u32,
@@ -147,7 +147,7 @@ impl Lookup {
             control: control.clone(),
             books: books.clone(),
             sessions: Catalog::default(),
-            luck: Default::default(),
+            tactics: Default::default(),
             duty: job.limit.lookup_duty,
             rested_at: Instant::now(),
             retries: job.errors.retries,
@@ -206,7 +206,7 @@ impl Lookup {
             }
             self.control.unpaused().await;
             let started = Instant::now();
-            match table.find(self.sessions.session(&table.url), &keys, &mut self.luck[which]).await {
+            match table.find(self.sessions.session(&table.url), &keys, &mut self.tactics[which]).await {
                 Ok(found) => {
                     self.rested_at = started + started.elapsed().div_f64(self.duty);
                     return Ok(Partial { found, numbers });

@@ -6,13 +6,15 @@ mod keyed;
 mod layout;
 mod lookup;
 mod preflight;
-mod ranges;
+mod search;
+mod tactics;
 
 pub(crate) use goal::{Goal, compare_versions};
-pub(crate) use keyed::{Found, KeyedTable};
+pub(crate) use keyed::KeyedTable;
 pub(crate) use layout::Layout;
 pub(crate) use lookup::{Asked, Entries, Lookup, Standing};
-pub(crate) use ranges::RangeLuck;
+pub(crate) use search::Found;
+pub(crate) use tactics::Tactics;
 
 use crate::error::Result;
 use crate::job::Job;

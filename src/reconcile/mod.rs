@@ -75,16 +75,18 @@ impl Comparison<'_> {
         let contents = &index.contents;
         control.begin(Phase::Comparing, contents.in_window - contents.filtered - contents.unkeyed.len());
         let has_indexes = self.books.claims.iter().chain(&self.books.ledger).all(|table| table.index.is_some());
+        // Look-ups rest between slices, so those that must be gentle get small ones.
+        let keys_in_a_slice = match (has_indexes, self.job.limit.lookup_duty < 1.0) {
+            (false, _) => 100_000,
+            (true, true) => 8_000,
+            (true, false) => 32_000,
+        };
         let settled = self.journal.union(&Settled::ALL);
         let (books, entries, scope, (out, mut slices)) =
             (self.books.clone(), index.entries.clone(), self.scope.cloned(), mpsc::channel::<groups::Slice>(1));
         let merging = tokio::task::spawn_blocking(move || {
-            let grouping = Grouping {
-                layout: &books.layout,
-                settled: &settled,
-                scope: scope.as_ref(),
-                keys_in_a_slice: if has_indexes { 8_000 } else { 100_000 },
-            };
+            let grouping =
+                Grouping { layout: &books.layout, settled: &settled, scope: scope.as_ref(), keys_in_a_slice };
             let emit = |slice| out.blocking_send(slice).map_or(ControlFlow::Break(()), ControlFlow::Continue);
             grouping.slices(&entries, emit).map_err(index::spill_failure)
         });

@@ -70,9 +70,7 @@ impl Sorter {
                 false => first.iter().zip(other).take_while(|(a, b)| a == b).count(),
             });
         for tag in &mut self.tags {
-            let rest = &entry(tag)[shared..];
-            let padded = || std::array::from_fn(|index| rest.get(index).copied().unwrap_or(0));
-            tag.lead = u64::from_be_bytes(rest.first_chunk().copied().unwrap_or_else(padded));
+            tag.lead = u64::from_be_bytes(padded(&entry(tag)[shared..]));
         }
         self.tags.sort_unstable_by(|a, b| a.lead.cmp(&b.lead).then_with(|| entry(a).cmp(entry(b))));
 
@@ -95,8 +93,15 @@ impl Sorter {
     }
 }
 
+/// The first bytes, and then zeros.
+fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
+    bytes.first_chunk().copied().unwrap_or_else(|| std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0)))
+}
+
 /// One run, at its current entry.
 struct Head {
+    /// The entry's first bytes, which decide nearly every comparison.
+    lead: [u128; 2],
     unread: Range<u64>,
     buffer: Vec<u8>,
     entry: Range<usize>,
@@ -114,6 +119,8 @@ impl Head {
             let rest = &self.buffer[self.entry.end..];
             let length = rest.first_chunk().map(|length| u32::from_le_bytes(*length) as usize);
             if let Some(length) = length.filter(|length| 4 + length <= rest.len()) {
+                let lead = padded::<32>(&rest[4..4 + length]);
+                self.lead = [0, 16].map(|at| u128::from_be_bytes(padded(&lead[at..])));
                 self.entry = self.entry.end + 4..self.entry.end + 4 + length;
                 return Ok(true);
             }
@@ -134,7 +141,7 @@ impl Head {
 /// Reversed, so that the heap's greatest is the least entry.
 impl Ord for Head {
     fn cmp(&self, other: &Self) -> Ordering {
-        other.entry().cmp(self.entry())
+        other.lead.cmp(&self.lead).then_with(|| other.entry().cmp(self.entry()))
     }
 }
 
@@ -162,7 +169,7 @@ impl Sorted {
         let Runs { file, places } = &mut *self.lock();
         let (mut heads, step) = (BinaryHeap::new(), (MERGE_BYTES / places.len().max(16)).max(16 << 10));
         for run in places {
-            let mut head = Head { unread: run.clone(), buffer: Vec::new(), entry: 0..0, step };
+            let mut head = Head { lead: [0; 2], unread: run.clone(), buffer: Vec::new(), entry: 0..0, step };
             if head.advance(file)? {
                 heads.push(head);
             }

@@ -16,6 +16,7 @@ use crate::words;
 pub const FUNCTIONS: [(&str, usize); 3] = [("epoch_ms", 1), ("to_minor", 2), ("from_minor", 2)];
 /// Names that no expression can spell, for the checks that are woven into it.
 pub const EQUAL: &str = "@equal";
+pub const AMONG: &str = "@among";
 pub const EXACT: &str = "@exact";
 const FRACTION: &str = "it computes with a fractional number; use to_minor(x, 2) for whole units";
 /// A float gives so many digits back unchanged.
@@ -39,6 +40,7 @@ pub fn context() -> Context<'static, 'static> {
     _ = context.add_function("to_minor", to_minor);
     _ = context.add_function("from_minor", from_minor);
     _ = context.add_function(EQUAL, equal);
+    _ = context.add_function(AMONG, among);
     _ = context.add_function(EXACT, exact);
     context
 }
@@ -56,6 +58,12 @@ fn equal(left: Value, right: Value) -> Result<bool, ExecutionError> {
         }
         _ => Ok(left == right),
     }
+}
+
+/// The same for `in`, unless some item is equal.
+fn among(value: Value, items: Arc<Vec<Value>>) -> Result<bool, ExecutionError> {
+    let mut comparisons = items.iter().map(|item| equal(value.clone(), item.clone()));
+    Ok(comparisons.clone().any(|same| same == Ok(true)) || comparisons.find_map(Result::err).map_or(Ok(false), Err)?)
 }
 
 /// Stands around each operand of arithmetic.

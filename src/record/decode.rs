@@ -330,6 +330,7 @@ mod tests {
             ("value.big == 1", "too many digits"),
             ("value.amount + value.round > 1", "fractional"),
             ("value.account != '42'", "text with a number"),
+            ("value.status in [1, 2]", "text with a number"),
         ] {
             assert!(select(Selector::condition(text, Purpose::Filter)).unwrap_err().contains(words), "{text}");
         }

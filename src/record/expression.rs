@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use cel::common::ast::{CallExpr, EntryExpr, Expr, IdedExpr, LiteralValue, operators};
 use cel::{Context, Env, ExecutionError, Value};
 
-use super::cel_values::{self, EQUAL, EXACT, FUNCTIONS};
+use super::cel_values::{self, AMONG, EQUAL, EXACT, FUNCTIONS};
 use super::selector::{ROOTS, Selector, Step};
 use crate::error::{Error, Result};
 use crate::words;
@@ -247,6 +247,9 @@ fn add_checks(node: &mut Expr) {
     // Macros grow their results by adding lists.
     let is_list = |side: &IdedExpr| matches!(side.expr, Expr::List(_));
     match call.func_name.as_str() {
+        operators::IN if call.args.last().is_some_and(is_list) && !call.args.iter().any(is_type) => {
+            call.func_name = AMONG.into()
+        }
         _ if call.args.iter().any(|side| is_type(side) || is_list(side)) => {}
         ADD | SUBSTRACT | MULTIPLY | DIVIDE => {
             call.args.iter_mut().for_each(|side| *side = new_call(EXACT, vec![std::mem::take(side)]))

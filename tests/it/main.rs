@@ -14,6 +14,7 @@ mod computed;
 mod examples;
 mod faults;
 mod file_sink;
+mod full_speed;
 mod guards;
 mod http_sink;
 mod incident;
