@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.request import urlopen
 
 from ledger import SERVERS, Ledger, execute
-from payments import shaped, the_incident
+from payments import Payments, shaped, the_incident
 from timing import Contender, compare, expect
 from world import Tables, job, run, serve, start
 
@@ -63,22 +63,25 @@ def gentle_incident() -> None:
     compare("incident at 800 a second", [Contender("kreplay", [ours], ledger.check_report)], ledger.fill, repeat=1)
 
 
-def slow_service() -> None:
-    """Four workers against one, each with 64 requests in flight. The ideal for one is 64 / 20 ms."""
-    payments, url = shaped("thousand_keys", 128_000, "--keys", 1_000), f"http://{serve('service', 20)}/"
-    path = job(payments.topic, {"idempotency": {"key": {"id": "value.trade_no"}}, "sink": {"type": "http", "url": url}, "limit": {"concurrency": 64}})
+def slow_service(row: str, payments: Payments, concurrency: int, *crews: int) -> None:
+    """A process's ideal is `concurrency` requests in 20 ms. A crew of one runs without --workers."""
+    url, server = f"http://{serve('service', 20)}/", SERVERS["PostgreSQL"]
+    path = job(payments.topic, {"idempotency": {"key": {"id": "value.trade_no"}}, "sink": {"type": "http", "url": url}, "limit": {"concurrency": concurrency}})
 
-    def check(_: str) -> None:
-        requests, seconds = urlopen(url).read().split()
-        expect(int(requests), payments.count)
-        print(f"  {int(requests) / float(seconds):,.0f} a second from the first request to the last", flush=True)
+    def contender(size: int) -> Contender:
+        def check(_: str) -> None:
+            requests, seconds = urlopen(url).read().split()
+            expect(int(requests), payments.count)
+            print(f"  {size} x {concurrency} in flight: {int(requests) / float(seconds):,.0f} a second from the first request to the last", flush=True)
 
-    def workers(count: int) -> list[object]:
-        command = run(path, "--workers", count, "--state", f"{SERVERS['PostgreSQL'].rsplit('/', 1)[0]}/bench")
-        return ["bash", "-c", f'seq {count} | xargs -P {count} -I NUMBER "$@"', "-", *command]
+        command = run(path, "--state", f"{server.rsplit('/', 1)[0]}/bench", *["--workers", size] * (size > 1))
+        return Contender(f"kreplay x {size}", [["bash", "-c", f'seq {size} | xargs -P {size} -I NUMBER "$@"', "-", *command]], check)
 
-    compare("128,000 requests of 20 ms", [Contender("kreplay, 4 workers", [workers(4)], check), Contender("kreplay", [run(path)], check)],
-            lambda: execute(SERVERS["PostgreSQL"], "DROP DATABASE IF EXISTS bench", "CREATE DATABASE bench"))
+    compare(row, [contender(size) for size in crews], lambda: execute(server, "DROP DATABASE IF EXISTS bench", "CREATE DATABASE bench"))
 
 
-ROWS: dict[str, Callable[[], None]] = {"pace": pace, "guard": guard, "gentle-incident": gentle_incident, "slow-service": slow_service}
+ROWS: dict[str, Callable[[], None]] = {
+    "pace": pace, "guard": guard, "gentle-incident": gentle_incident,
+    "slow-service": lambda: slow_service("1,000 keys, 20 ms each", shaped("thousand_keys", 48_000, "--keys", 1_000), 64, 1),
+    "workers": lambda: slow_service("workers, 20 ms each", shaped("own_keys", 48_000), 16, 4, 1),
+}

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 from ledger import SERVERS, Ledger
@@ -15,10 +15,10 @@ from world import BROKERS, KIT, KREPLAY, STACK, WORK, Tables, job, run, serve
 RECORDS = 1_800_000
 
 
-def replay(row: str, ledger: Ledger, *changes: Tables, exit_code: int = 0, wrapper: Sequence[str] = ()) -> None:
+def replay(row: str, ledger: Ledger, *changes: Tables, exit_code: int = 0) -> None:
     path = job(ledger.payments.topic, ledger.job(), *changes)
     commands = {"kreplay": run(path), "library": [KIT, "library", path]}
-    compare(row, [Contender(name, [[*wrapper, *command]], ledger.check_report, exit_code) for name, command in commands.items()], ledger.fill)
+    compare(row, [Contender(name, [command], ledger.check_report, exit_code) for name, command in commands.items()], ledger.fill)
 
 
 def shape(name: str, *flags: object, records: int = RECORDS, partitions: int = 48) -> Callable[[], None]:
@@ -29,9 +29,13 @@ def plain(engine: str = "PostgreSQL") -> Ledger:
     return Ledger(shaped("plain", RECORDS), engine)
 
 
-def huge() -> None:
+def growth() -> None:
     """RLIMIT_DATA counts all that the process maps for writing, so it is a harder cap than one on resident memory."""
-    replay("18 million, capped at 512 MB", Ledger(shaped("huge", 10 * RECORDS)), wrapper=["prlimit", f"--data={512 << 20}"])
+    def capped(name: str, ledger: Ledger) -> Contender:
+        command = ["prlimit", f"--data={512 << 20}", *run(job(ledger.payments.topic, ledger.job()))]
+        return Contender(f"kreplay, {name}", [command], ledger.check_report, prepare=ledger.fill)
+
+    compare("growth, capped at 512 MB", [capped("1.8 million", plain()), capped("18 million", Ledger(shaped("huge", 10 * RECORDS)))])
 
 
 def large_ledger() -> None:
@@ -58,10 +62,11 @@ def encoded(form: str) -> None:
 
 
 def command() -> None:
-    payments = shaped("thousand_keys", 128_000, "--keys", 1_000)
-    answer = ["sed", "--unbuffered", "-e", f"w {WORK}/lines", "-e", 's/,"topic".*/,"status":"ok"}/']
+    payments = the_incident(topic="small", records=300_000)
+    program = f"""{{ print >"{WORK}/lines"; sub(/,"topic".*/, ",\\"status\\":\\"ok\\"}}"); print }}"""
+    answer = ["mawk", "-W", "interactive", program]
     path = job(payments.topic, {"idempotency": {"key": {"id": "value.trade_no"}}, "sink": {"type": "command", "run": answer}})
-    compare("128,000 lines to a command", [Contender("kreplay", [run(path)], lambda _: expect(len(set((WORK / "lines").read_text().splitlines())), payments.count))])
+    compare("300,000 lines to a command", [Contender("kreplay", [run(path)], lambda _: expect(len(set((WORK / "lines").read_text().splitlines())), payments.count))])
 
 
 def periods() -> None:
@@ -96,4 +101,4 @@ ROWS: dict[str, Callable[[], None]] = {f"wide-{name}": row for name, row in {
     "tls": lambda: replay("TLS", plain(), {"source": TLS}),
     "avro": lambda: encoded("avro"), "protobuf": lambda: encoded("protobuf"),
     "command": command, "periods": periods,
-}.items()} | {"large-ledger": large_ledger, "large-window": huge}
+}.items()} | {"large-ledger": large_ledger, "large-window": growth}

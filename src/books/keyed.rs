@@ -38,8 +38,13 @@ impl KeyedTable {
         let usable = table.indexes.iter().filter(|index| !index.partial && leading_parts(index) > 0);
         let index =
             usable.max_by_key(|index| (leading_parts(index), index.ordered && !index.prefix, index.unique)).cloned();
-        let sortable = matches!(key.as_slice(), [only] if !matches!(only.holds, ColumnType::Other | ColumnType::Json));
-        let reads_ranges = sortable && index.as_ref().is_some_and(|index| index.ordered && !index.prefix);
+        // Keys are sorted by their first part, so that is the one to read ranges of.
+        let leads = |index: &Index| {
+            index.columns.iter().find(|name| !is_in(&fixed.0, name)) == key.first().map(|first| &first.name)
+        };
+        let sortable = key.iter().all(|part| !matches!(part.holds, ColumnType::Other | ColumnType::Json));
+        let reads_ranges =
+            sortable && index.as_ref().is_some_and(|index| index.ordered && !index.prefix && leads(index));
         // Packed rows are held all at once, and a type of the user's own may be cast to other text than it prints.
         let is_small = |column: &Column| {
             !matches!(

@@ -143,7 +143,7 @@ impl<'a> Search<'a> {
     /// come in pieces, so that the server packs the next while this one is unpacked.
     async fn read_ranges(&mut self, session: &mut Session) -> SqlResult<Vec<usize>> {
         let (table, count) = (self.table, self.keys.len());
-        let (column, is_packed, first) = (&table.key[0], table.packs_ranges, self.keys[0].cell(0));
+        let (column, is_packed, first) = (&table.key[0], table.packs_ranges, self.keys[0]);
         let size = if is_packed { count.div_ceil(count.div_ceil(2 * KEYS_AT_ONCE)) } else { count };
         let (name, most_rows) = (&column.sql_name, MOST_ROWS_PER_KEY * size);
         let select = |keys: &[Row<'_>]| {
@@ -160,15 +160,14 @@ impl<'a> Search<'a> {
         };
         let queries = self.keys.chunks(size).map(select).collect();
         // MariaDB does not sort UUIDs by their text.
-        let mut sorts_alike =
-            column.holds != ColumnType::Uuid && self.keys.iter().all(|key| same_shape(first, key.cell(0)));
+        let mut sorts_alike = column.holds != ColumnType::Uuid && self.keys.iter().all(|key| same_shape(first, *key));
         let (mut returned, mut is_whole) = (vec![0; count.div_ceil(size)], true);
         let mut take = |mut row: Row<'_>, piece: usize| {
             returned[piece] += 1;
             // Under another collation pieces may overlap, and a row must count once.
             match self.place_of(&mut row).filter(|place| place / size == piece) {
                 Some(place) => self.add(place, row),
-                None => sorts_alike &= same_shape(first, Row::new(&self.row_key).cell(0)),
+                None => sorts_alike &= same_shape(first, Row::new(&self.row_key)),
             }
         };
         let unpack = |row: Row<'_>, piece| {

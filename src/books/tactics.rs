@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use crate::record::{Cell, Kind};
+use crate::record::{Cell, Kind, Row};
 
 /// Fewer keys than this are looked up one by one.
 const LEAST_KEYS: usize = 64;
@@ -48,7 +48,11 @@ impl Tactics {
 }
 
 /// Keys that differ only in digits at the same places sort alike, and are distinct, under every collation.
-pub fn same_shape(a: Cell<'_>, b: Cell<'_>) -> bool {
+pub fn same_shape(a: Row<'_>, b: Row<'_>) -> bool {
+    a.zip(b).all(parts_have_one_shape)
+}
+
+fn parts_have_one_shape((a, b): (Cell<'_>, Cell<'_>)) -> bool {
     let is_negative = a.kind == Kind::Number && a.bytes.starts_with(b"-");
     let fits = |(a, b): (&u8, &u8)| (a == b) | (a.is_ascii_digit() & b.is_ascii_digit());
     a.kind == b.kind

@@ -66,3 +66,19 @@ fn a_full_disk_under_the_sorted_keys_is_a_failure_that_the_same_command_gets_pas
     case.run().verified().counts("applied=8000");
     assert_eq!(case.db.count("ledger"), 8_000);
 }
+
+on_databases!(keys_of_two_parts_are_found_by_ranges_of_the_first);
+fn keys_of_two_parts_are_found_by_ranges_of_the_first(engine: Engine) {
+    let mut case = Case::with_tables(
+        engine,
+        "CREATE TABLE ledger (account BIGINT, trade_no VARCHAR(32), amount DECIMAL(18,2), PRIMARY KEY (account, trade_no))",
+    );
+    case.set(
+        "idempotency.table = 'ledger'\nidempotency.key = { account = 'value.account', trade_no = 'value.trade_no' }",
+    );
+    case.topic.write((0..9_000).filter(|n| n % 7 != 0).map(payment));
+    case.run().verified();
+    case.topic.write((0..9_000).step_by(7).map(payment));
+    case.run().verified().counts("applied=1286 already_applied=7714 duplicated=0");
+    assert_eq!(case.ledger(), ledger_rows(0..9_000));
+}
