@@ -14,6 +14,16 @@ from world import BROKERS, KIT, STACK
 ADMIN = AdminClient({"bootstrap.servers": BROKERS})
 
 
+@functools.cache
+def add_up(file: Path) -> tuple[int, int, int]:
+    rows = cents = checksum = 0
+    with file.open() as lines:
+        for _, account, amount in map(str.split, lines):
+            whole = int(amount.replace(".", ""))
+            rows, cents, checksum = rows + 1, cents + whole, checksum + whole * (int(account) % 1_000)
+    return rows, cents, checksum
+
+
 @dataclass(frozen=True)
 class Payments:
     """Its folder has rows that are booked at the start, rows that are not, and rows of payments outside the topic."""
@@ -24,15 +34,9 @@ class Payments:
     def file(self, part: str) -> Path:
         return STACK / "rows" / self.name / f"{part}.tsv"
 
-    @functools.cache
     def totals(self, *parts: str) -> tuple[int, int, int]:
         """Rows, cents, and a checksum that ties each amount to its account."""
-        rows = cents = checksum = 0
-        for part in parts:
-            with self.file(part).open() as lines:
-                for _, account, amount in map(str.split, lines):
-                    whole = int(amount.replace(".", ""))
-                    rows, cents, checksum = rows + 1, cents + whole, checksum + whole * (int(account) % 1_000)
+        rows, cents, checksum = map(sum, zip(*(add_up(self.file(part)) for part in parts), strict=True))
         return rows, cents, checksum
 
     @property

@@ -38,9 +38,10 @@ impl KeyedTable {
         let usable = table.indexes.iter().filter(|index| !index.partial && leading_parts(index) > 0);
         let index =
             usable.max_by_key(|index| (leading_parts(index), index.ordered && !index.prefix, index.unique)).cloned();
-        // Keys are sorted by their first part, so that is the one to read ranges of.
+        // Keys are sorted by their first part. The constants must precede it, or LIMIT would not bound the rows visited.
         let leads = |index: &Index| {
-            index.columns.iter().find(|name| !is_in(&fixed.0, name)) == key.first().map(|first| &first.name)
+            index.columns.iter().position(|name| !is_in(&fixed.0, name)) == Some(fixed.0.len())
+                && index.columns.get(fixed.0.len()) == key.first().map(|first| &first.name)
         };
         let sortable = key.iter().all(|part| !matches!(part.holds, ColumnType::Other | ColumnType::Json));
         let reads_ranges =

@@ -62,7 +62,7 @@ impl KeyedTable {
         let mut search = Search::new(self, keys);
         let mut open: Vec<_> = (0..search.keys.len()).collect();
         if tactics.tries_range(open.len()) && self.reads_ranges {
-            open = search.read_ranges(session).await?;
+            open = search.read_ranges(session).await.inspect_err(|_| tactics.note_range(false))?;
             tactics.note_range(open.len() < search.keys.len() * 3 / 4);
         }
 
@@ -196,17 +196,17 @@ impl<'a> Search<'a> {
         let size = self.table.keys_at_once();
         let (queries, pieces) = (keys.chunks(size).map(select).collect(), Vec::from_iter(places.chunks(size)));
         places.iter().for_each(|&place| self.found.heads[place] = NO_ROW);
-        let mut saw_stranger = false;
+        let mut has_stranger = vec![false; pieces.len()];
         let take = |mut row: Row<'_>, piece: usize| match self
             .place_of(&mut row)
             .filter(|place| pieces[piece].binary_search(place).is_ok())
         {
             Some(place) => self.add(place, row),
-            None => saw_stranger = true,
+            None => has_stranger[piece] = true,
         };
         ask_together(session, queries, take).await?;
-        if saw_stranger {
-            for places in self.missed(places.iter().copied()).chunks(PAIRINGS_AT_ONCE) {
+        for (piece, _) in pieces.iter().zip(has_stranger).filter(|(_, has_stranger)| *has_stranger) {
+            for places in self.missed(piece.iter().copied()).chunks(PAIRINGS_AT_ONCE) {
                 self.pair_strangers(session, places).await?;
             }
         }

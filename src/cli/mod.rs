@@ -32,7 +32,9 @@ pub fn main(sinks: &Sinks) -> ! {
     let bar = logs::start(output.json_logs);
     let control = Control::default();
     // Reading and sorting have threads of their own. For the rest, more threads would mostly wake each other.
-    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
+    // A sink of the user's own may block one.
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let threads = if sinks.names().next().is_none() { cores.div_ceil(2) } else { cores + 1 };
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
     let result = runtime.map_err(Error::internal).and_then(|runtime| {
         let result = runtime.block_on(async {

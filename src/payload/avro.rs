@@ -6,8 +6,9 @@ use apache_avro::Schema as Type;
 use apache_avro::schema::{InnerDecimalSchema, Name, ResolvedSchema, UuidSchema};
 use serde_json::Value;
 
-use super::{Decoding, MOST_DEPTH, separate, utc, write_decimal, write_float, write_json, write_name, zigzag};
-use crate::record::envelope::write_bytes;
+use super::{
+    Decoding, MOST_DEPTH, separate, utc, write_bytes, write_decimal, write_float, write_json, write_name, zigzag,
+};
 
 /// An array of nulls takes no bytes, however long it claims to be.
 const MOST_EMPTY_ITEMS: usize = 100_000;

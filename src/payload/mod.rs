@@ -7,6 +7,7 @@ mod registry;
 use std::path::Path;
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bigdecimal::BigDecimal;
 use bigdecimal::num_bigint::BigInt;
 use jiff::SignedDuration;
@@ -146,6 +147,16 @@ impl Encoding {
 
 fn write_json(value: &(impl serde::Serialize + ?Sized), out: &mut Vec<u8>) {
     _ = serde_json::to_writer(out, value);
+}
+
+/// A string if the bytes are UTF-8, `{"base64": ...}` if not, or null.
+pub(crate) fn write_bytes(bytes: Option<&[u8]>, out: &mut Vec<u8>) {
+    let Some(bytes) = bytes else { return out.extend_from_slice(b"null") };
+    match str::from_utf8(bytes) {
+        // Writing a string to memory cannot fail.
+        Ok(text) => drop(serde_json::to_writer(out, text)),
+        Err(_) => out.extend_from_slice(format!("{{\"base64\":\"{}\"}}", BASE64_STANDARD.encode(bytes)).as_bytes()),
+    }
 }
 
 /// JSON has no NaN, and a null in its place would go unnoticed.

@@ -6,8 +6,7 @@ use std::path::Path;
 use prost_reflect::{DynamicMessage, FileDescriptor, Kind, MapKey, MessageDescriptor, ReflectMessage, Value};
 use protox::file::{ChainFileResolver, File, FileResolver, GoogleFileResolver, IncludeFileResolver};
 
-use super::{Decoding, UNSET, separate, utc, write_decimal, write_float, write_json, write_name, zigzag};
-use crate::record::envelope::write_bytes;
+use super::{Decoding, UNSET, separate, utc, write_bytes, write_decimal, write_float, write_json, write_name, zigzag};
 
 const ROOT: &str = "kreplay-root.proto";
 

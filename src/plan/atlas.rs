@@ -13,8 +13,7 @@ use crate::control::Control;
 use crate::error::Result;
 use crate::job::Job;
 use crate::kafka::{Cluster, LEAP, Reader, Stretch, Times};
-use crate::record::Scratch;
-use crate::record::{Chunk, Fate, Record};
+use crate::record::{Chunk, Fate, Record, Scratch};
 
 /// Periods times partitions, which bounds the memory.
 const MOST_CELLS: usize = 100_000;

@@ -1,8 +1,7 @@
 //! What is kept of a record while the window is sorted by key.
 
 use crate::books::{Asked, Layout};
-use crate::record::Selected;
-use crate::record::{Cell, Decoded, Kind, Position, Problem, Row};
+use crate::record::{Cell, Decoded, Kind, Position, Problem, Row, Selected};
 
 /// Slot, offset, timestamp, fingerprint, rows and flags.
 const HEAD_BYTES: usize = 4 + 8 + 8 + 8 + 4 + 1;

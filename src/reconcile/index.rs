@@ -1,18 +1,17 @@
 //! The window, read once and sorted by key.
 
-use futures_util::stream::{FuturesUnordered, StreamExt};
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
+use futures_util::stream::{FuturesUnordered, StreamExt};
+
 use super::entry::Entry;
 use super::sorter::{Sorted, Sorter};
-use crate::books::Books;
-use crate::books::Layout;
+use crate::books::{Books, Layout};
 use crate::control::{Control, Phase};
 use crate::error::{Error, Result};
 use crate::kafka::{Cluster, Coverage, Reader, Reading, Stretch};
-use crate::record::Selected;
-use crate::record::{OffsetSet, Position, Record, Scratch};
+use crate::record::{OffsetSet, Position, Record, Scratch, Selected};
 
 /// Beyond so many, a record without a key is listed without its own reason.
 const MOST_REASONS: usize = 10_000;
@@ -23,6 +22,7 @@ pub(crate) struct Contents {
     pub in_window: u64,
     pub filtered: u64,
     pub unkeyed: OffsetSet,
+    without_cargo: u64,
     pub unkeyed_reasons: std::collections::HashMap<Position, String>,
     /// By slot, from the first record of the window to just past its last.
     pub spans: Vec<Stretch>,
@@ -61,8 +61,8 @@ struct Indexer {
     control: Control,
     contents: Contents,
     sorter: Sorter,
-    /// How many more records may go without cargo before none is kept.
-    cargo_misses: Option<u64>,
+    /// How many records may go without cargo before no more is kept.
+    most_misses: Option<u64>,
     /// The sum of the offsets reached, for the progress bar.
     reached: i128,
     scratch: Scratch,
@@ -73,20 +73,19 @@ struct Indexer {
 pub(super) fn spill_failure(error: std::io::Error) -> Error {
     let failure = Error::io("sort the window's keys in", &std::env::temp_dir(), error);
     Error {
-        remedy: "Free about 150 bytes a record there, or point TMPDIR elsewhere, then run the same command again."
+        remedy: "Free 150 to 400 bytes a record there, or point TMPDIR elsewhere, then run the same command again."
             .into(),
         ..failure
     }
 }
 
 impl Index {
-    /// With `cargo_misses` it keeps the [`Cargo`], unless more records than that, in either half of the
-    /// partitions, yield none.
+    /// With `most_misses` it keeps the [`Cargo`], unless more records than that yield none.
     pub async fn read(
         reading: Reading,
         cluster: &Cluster,
         books: &Arc<Books>,
-        cargo_misses: Option<u64>,
+        most_misses: Option<u64>,
         control: &Control,
     ) -> Result<Self> {
         control.begin(Phase::Reading, reading.offsets());
@@ -101,7 +100,7 @@ impl Index {
                 control: control.clone(),
                 contents: contents.clone(),
                 sorter: Sorter::new(&entries),
-                cargo_misses,
+                most_misses,
                 reached: half.stretches.iter().map(|stretch| i128::from(stretch.offsets.start)).sum(),
                 scratch: Scratch::default(),
                 entry: Vec::new(),
@@ -110,16 +109,14 @@ impl Index {
             let (source, halt) = (cluster.source.clone(), halt.clone());
             tokio::task::spawn_blocking(move || {
                 indexer.contents.coverage = half.run(&source, &halt, &mut indexer)?;
-                indexer.sorter.finish().map_err(spill_failure).map(|()| (indexer.contents, indexer.cargo_misses))
+                indexer.sorter.finish().map_err(spill_failure).map(|()| indexer.contents)
             })
         };
-        let (mut halves, mut has_cargo): (FuturesUnordered<_>, _) =
-            (reading.halves(&cluster.source).into_iter().map(read_half).collect(), true);
+        let mut halves: FuturesUnordered<_> = reading.halves(&cluster.source).into_iter().map(read_half).collect();
         while let Some(half) = halves.next().await {
-            let (part, misses_left) = half?.inspect_err(|_| halt.halt())?;
-            contents.add(part);
-            has_cargo &= misses_left.is_some();
+            contents.add(half?.inspect_err(|_| halt.halt())?);
         }
+        let has_cargo = Some(contents.without_cargo) <= most_misses;
         contents.times = contents.times.map(|seen| limits.from.unwrap_or(seen.start)..limits.to.unwrap_or(seen.end));
         Ok(Self { contents, cargo: has_cargo.then(|| Cargo(entries.clone())), entries })
     }
@@ -135,6 +132,7 @@ impl Contents {
     fn add(&mut self, other: Self) {
         self.in_window += other.in_window;
         self.filtered += other.filtered;
+        self.without_cargo += other.without_cargo;
         self.unkeyed.add(&other.unkeyed);
         self.unkeyed_reasons.extend(other.unkeyed_reasons);
         self.spans
@@ -159,11 +157,11 @@ impl Reader for Indexer {
         let admitted = layout.admit(record, &mut self.scratch).transpose();
         contents.filtered += u64::from(admitted.is_none());
         if let Some(decoded) = admitted.filter(|_| layout.is_keyed()) {
-            let wants_cargo = self.cargo_misses.is_some();
+            let wants_cargo = Some(contents.without_cargo) <= self.most_misses;
             let written = decoded.and_then(|decoded| {
                 Entry::write(layout, slot, &decoded, wants_cargo, &mut self.entry, &mut self.spare)
             });
-            self.cargo_misses = self.cargo_misses.and_then(|left| left.checked_sub(u64::from(written != Ok(true))));
+            contents.without_cargo += u64::from(written != Ok(true));
             match written {
                 Ok(_) => self.sorter.push(&self.entry).map_err(spill_failure)?,
                 Err(problem) => {

@@ -1,8 +1,7 @@
 //! A record as one line of JSON, with nothing lost.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-
 use super::Record;
+use crate::payload::write_bytes;
 
 /// Appends the envelope, without a newline.
 pub fn write(record: &Record<'_>, out: &mut Vec<u8>) {
@@ -29,14 +28,4 @@ pub fn write(record: &Record<'_>, out: &mut Vec<u8>) {
     out.extend_from_slice(b",\"value\":");
     write_bytes(record.value, out);
     out.push(b'}');
-}
-
-/// A string if the bytes are UTF-8, `{"base64": ...}` if not, or null.
-pub fn write_bytes(bytes: Option<&[u8]>, out: &mut Vec<u8>) {
-    let Some(bytes) = bytes else { return out.extend_from_slice(b"null") };
-    match str::from_utf8(bytes) {
-        // Writing a string to memory cannot fail.
-        Ok(text) => drop(serde_json::to_writer(out, text)),
-        Err(_) => out.extend_from_slice(format!("{{\"base64\":\"{}\"}}", BASE64_STANDARD.encode(bytes)).as_bytes()),
-    }
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use super::decode::Compiled;
-use super::{Cell, ColumnType, Decoded, Decoder, Form, Kind, Row, Selector, envelope};
+use super::{Cell, ColumnType, Decoded, Decoder, Form, Kind, Row, Selector};
 use crate::words;
 
 /// No database indexes a longer key.
@@ -146,7 +146,7 @@ pub(crate) fn joined(parts: Row<'_>) -> Cow<'_, str> {
     let mut array = Vec::new();
     for part in parts {
         array.push(if array.is_empty() { b'[' } else { b',' });
-        envelope::write_bytes(Some(part.bytes), &mut array);
+        crate::payload::write_bytes(Some(part.bytes), &mut array);
     }
     array.push(b']');
     String::from_utf8_lossy(&array).into_owned().into()

@@ -11,6 +11,7 @@ mod schedule;
 mod screen;
 #[cfg(test)]
 mod tests;
+mod wanted;
 
 use std::sync::Arc;
 
@@ -20,16 +21,14 @@ use tokio::task::JoinSet;
 use self::attempt::Courier;
 pub(crate) use self::dead_letters::DeadLetters;
 use self::feed::Feeder;
-use self::feed::Remainder;
-pub(crate) use self::feed::Wanted;
 pub(crate) use self::first_sight::FirstSight;
-use self::schedule::Rules;
-use self::schedule::Schedule;
+use self::schedule::{Rules, Schedule};
 use self::screen::Screen;
+use self::wanted::Remainder;
+pub(crate) use self::wanted::Wanted;
 use crate::books::Books;
 use crate::control::{Backlog, Control, Phase};
-use crate::error::Error;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::job::Job;
 use crate::kafka::{Cluster, Commits, Coverage, Stretch};
 
@@ -91,7 +90,8 @@ impl Replay<'_> {
         let feed = async {
             let (feeder, coverage) = match cargo {
                 Some(cargo) => {
-                    (tokio::task::spawn_blocking(move || feeder.unload(&cargo)).await??, Coverage::default())
+                    let halt = halt.clone();
+                    (tokio::task::spawn_blocking(move || feeder.unload(&cargo, &halt)).await??, Coverage::default())
                 }
                 None => reading.spawn(&self.cluster.source, &halt, feeder).await?,
             };

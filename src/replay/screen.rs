@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 
-use super::feed::{Load, Wanted};
+use super::Wanted;
+use super::feed::Load;
 use crate::books::{Asked, Books, Lookup, Standing};
 use crate::control::Control;
 use crate::error::Result;

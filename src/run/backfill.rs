@@ -190,7 +190,6 @@ impl Backfill {
         &self,
         at: &Connected,
         due: &[Range<Timestamp>],
-
         atlas: &mut Option<Result<Atlas, (Error, usize)>>,
         control: &Control,
     ) -> Result<Run> {

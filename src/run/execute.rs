@@ -10,8 +10,8 @@ use super::{Run, workers};
 use crate::control::Control;
 use crate::error::{ErrorKind, Result};
 use crate::guard::Guards;
-use crate::kafka::{Commits, ReplayGroup};
-use crate::replay::{Ending, Replay, Wanted};
+use crate::kafka::ReplayGroup;
+use crate::replay::Ending;
 use crate::report::{Deliveries, Records, Report, ReportDir, Sheets};
 use crate::state::{Settled, Status};
 
@@ -169,52 +169,6 @@ impl Run {
             false if self.sink.mark().is_some() => "This run was killed and resumed.",
             false => "This run was killed and resumed. What it sent in its last moments may have been sent twice.",
         }
-    }
-
-    pub(super) async fn deliver(
-        &mut self,
-        commits: &Commits,
-        survey: &mut Option<Survey>,
-        control: &Control,
-    ) -> Result<Ending> {
-        if let Some(survey) = survey {
-            let wanted = self.wanted(self.choice.run.frozen.plan.stretches.clone(), Some(survey));
-            return self.replay(wanted, commits, control).await;
-        }
-        if let Some(wanted) = self.head_start() {
-            let ending = self.replay(wanted, commits, control).await?;
-            let has_failures = !self.choice.journal.union(&[Settled::Failed, Settled::InDoubt]).is_empty();
-            if matches!(ending, Ending::Stopped) || matches!(ending, Ending::Complete(_)) && !has_failures {
-                return Ok(ending);
-            }
-        }
-        let mut wanted;
-        (wanted, *survey) = self.survey(control).await?;
-        if let Some(cargo) = survey.as_ref().and_then(|survey| survey.index.cargo.clone()) {
-            let readable = wanted.stretches.clone();
-            match self.replay(Wanted { cargo: Some(cargo), ..wanted }, commits, control).await? {
-                Ending::PutOff => wanted = self.wanted(readable, survey.as_ref()),
-                ending => return Ok(ending),
-            }
-        }
-        self.replay(wanted, commits, control).await
-    }
-
-    pub(super) async fn replay(&mut self, wanted: Wanted, commits: &Commits, control: &Control) -> Result<Ending> {
-        let (at, run) = (&self.at, &self.choice.run);
-        let replay = Replay {
-            job: &at.job,
-            cluster: &at.cluster,
-            books: &at.books,
-            plan: &run.frozen.plan,
-            sink: &self.sink,
-            dead_letters: self.dead_letters.as_ref(),
-            commits,
-            paces: &at.paces,
-            run: &run.id,
-        };
-        let ending = replay.deliver(wanted, &mut self.state, &mut self.choice.journal, control).await?;
-        Ok(if self.is_partial() && matches!(ending, Ending::Complete(_)) { Ending::Stopped } else { ending })
     }
 
     fn records(&self, survey: Option<&Survey>) -> Records {

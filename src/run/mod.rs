@@ -9,6 +9,7 @@ mod execute;
 mod explain;
 
 mod notify;
+mod passes;
 mod peek;
 mod prepare;
 mod resume;

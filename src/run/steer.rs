@@ -1,4 +1,4 @@
-//! Watching and steering a job that another process runs, and reading what past runs left.
+//! The commands that need only the state database: watching and steering a job, and its history.
 
 use std::time::{Duration, Instant};
 

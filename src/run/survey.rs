@@ -10,7 +10,7 @@ use crate::kafka::Stretch;
 use crate::plan::lost_heads;
 use crate::reconcile::{Audit, Index};
 
-use crate::replay::{FirstSight, Wanted};
+use crate::replay::Wanted;
 use crate::report::Sheets;
 use crate::state::Settled;
 use crate::words;
@@ -26,30 +26,6 @@ impl Run {
     /// A retry of a run that has yet to reach its end leaves the rest to `run`.
     pub(super) fn is_partial(&self) -> bool {
         matches!(self.choice.mode, Mode::Retry { .. }) && !self.choice.run.frozen.reached_the_end
-    }
-
-    /// At full speed the SQL sink's rows go straight from the survey, in key order, which a database loads faster. That
-    /// leaves bad records until the end, so it is not done if they would have stopped the run.
-    fn most_cargo_misses(&self) -> Option<u64> {
-        let (job, sink) = (&self.at.job, self.sink.preferences());
-        let is_unlimited =
-            job.limit.rate.is_none() && job.limit.bytes_per_second.is_none() && job.limit.max_applied.is_none();
-        let is_alone = self.options.workers.is_none() && !matches!(self.choice.mode, Mode::Retry { .. });
-        (job.claims() && sink.sorted && is_unlimited && is_alone).then_some(job.errors.max_failed)
-    }
-
-    /// At full speed a survey would take as long as the delivery. With no table to ask, a new run can start without.
-    pub(super) fn head_start(&self) -> Option<Wanted> {
-        let (at, plan) = (&self.at, &self.choice.run.frozen.plan);
-        let is_worthwhile =
-            at.job.limit.rate.is_none() && at.job.limit.max_applied.is_none() && self.options.report_dir.is_none();
-        let may = is_worthwhile
-            && self.choice.mode == Mode::New
-            && self.options.workers.is_none()
-            && at.books.layout.is_keyed()
-            && !at.books.has_tables();
-        let first_sight = may.then(|| FirstSight::for_about(plan.likely_records())).flatten()?;
-        Some(Wanted { first_sight: Some(first_sight), ..self.wanted(plan.stretches.clone(), None) })
     }
 
     /// A job without a key needs no survey: it delivers all that it has not.

@@ -24,7 +24,8 @@ use crate::record::{Batch, Rows};
 /// A destination.
 ///
 /// Up to [`Preferences::concurrency`] deliveries run at once. A stop waits for them; only [`Preferences::deadline`]
-/// drops one half way. After a kill, what was delivered since the last checkpoint comes again.
+/// drops one half way. After a kill, what was delivered since the last checkpoint comes again. No method may
+/// block its thread; `tokio::task::spawn_blocking` is the place for work that does.
 #[async_trait]
 pub trait Sink: Send + Sync {
     /// How this sink wants its records.
