@@ -30,7 +30,10 @@ impl Screen {
         let is_guarded = job.claims() && !job.uses_own_table() && job.limit.rate.is_none();
         Self {
             lookup: books.has_tables().then(|| Lookup::new(job, books, control)),
-            stale_at: wanted.looked_up_at.map(|at| at + if is_guarded { FRESH_WHEN_GUARDED } else { FRESH }),
+            // A large window takes longer to deliver, and would otherwise be looked up twice.
+            stale_at: wanted
+                .looked_up_at
+                .map(|at| at + if is_guarded { FRESH_WHEN_GUARDED.max(5 * at.elapsed()) } else { FRESH }),
             // Taking over a claim that may be in the live consumer's hands could book its key twice.
             despite_doubt: wanted.despite_doubt && !job.claims(),
         }
