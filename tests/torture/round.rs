@@ -53,6 +53,7 @@ pub struct Round<'a> {
     /// More than one run with `--workers`.
     processes: usize,
 }
+
 /// Tells the live consumer to end, also when a check panics.
 struct Over<'a>(&'a AtomicBool);
 
@@ -122,6 +123,7 @@ impl<'a> Round<'a> {
     fn until_verdict(&mut self, most_faults: u64, tally: &mut Tally) -> Outcome {
         let (deadline, mut runs, mut verdicts) =
             (Instant::now() + Duration::from_secs(1_200), Vec::new(), Vec::<Outcome>::new());
+        let mut has_struck_reconciler = false;
         while verdicts.is_empty() || !runs.is_empty() {
             assert!(Instant::now() < deadline, "the round does not end");
             while verdicts.is_empty() && runs.len() < self.processes {
@@ -134,7 +136,17 @@ impl<'a> Round<'a> {
                 *tally.faults.entry(fault).or_default() += 1;
             }
             // Workers need some seconds to take over from one that is gone.
-            sleep(Duration::from_millis(self.random.u64(50..500 * self.processes as u64)));
+            let until = Instant::now() + Duration::from_millis(self.random.u64(50..500 * self.processes as u64));
+            while Instant::now() < until {
+                // Reconciling is too brief to be hit by chance.
+                if let Some(run) = runs.iter().find(|run| {
+                    !has_struck_reconciler && verdicts.is_empty() && run.stderr().contains("reconciles for all")
+                }) {
+                    has_struck_reconciler = true;
+                    *tally.faults.entry(self.strike_reconciler(run)).or_default() += 1;
+                }
+                sleep(Duration::from_millis(20));
+            }
             for outcome in runs.extract_if(.., Process::has_ended).map(Process::wait) {
                 let ending =
                     outcome.json["verdict"].as_str().map_or_else(|| format!("exit {}", outcome.code), str::to_owned);
@@ -152,13 +164,20 @@ impl<'a> Round<'a> {
         first
     }
 
+    fn strike_reconciler(&mut self, run: &Process) -> &'static str {
+        if self.random.bool() {
+            run.signal("KILL");
+            "reconciler killed"
+        } else {
+            freeze(run, PAST_THE_LEASE);
+            "reconciler frozen"
+        }
+    }
+
     fn choose_fault(&mut self, runs: &mut Vec<Process>) -> Option<&'static str> {
-        let reconciler = runs.iter().find(|run| run.stderr().contains("reconciles for all"));
-        match (reconciler, self.random.u8(..12)) {
-            (Some(run), 0..4) => return Some("reconciler killed").inspect(|_| run.signal("KILL")),
-            (Some(run), 4..7) => return Some("reconciler frozen").inspect(|_| freeze(run, PAST_THE_LEASE)),
-            (_, 0) if (2..5).contains(&runs.len()) => return Some("worker added").inspect(|_| runs.push(self.start())),
-            _ => {}
+        if (2..5).contains(&runs.len()) && self.random.u8(..12) == 0 {
+            runs.push(self.start());
+            return Some("worker added");
         }
         // Mostly in the middle of delivering, where a fault can do harm; now and then in any phase.
         let run = &runs[self.random.usize(..runs.len())];
