@@ -170,6 +170,11 @@ impl Layout {
         keys.map(|field| (field, true)).chain(values.map(|field| (field, false)))
     }
 
+    /// The fields that some record must have: all but the values that are marked with `?`.
+    pub fn required_fields(&self) -> impl Iterator<Item = (&Field, bool)> {
+        self.fields().filter(|(field, is_key)| *is_key || !field.selector().optional)
+    }
+
     /// What a delivery needs, written into `buffer`.
     pub fn select<'a>(&self, record: &Decoded<'_>, buffer: &'a mut Vec<u8>) -> Result<Selected<'a>, Problem> {
         buffer.clear();

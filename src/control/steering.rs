@@ -70,14 +70,14 @@ impl Steering {
 }
 
 impl Control {
-    /// Replaces the job's rate; `None` is unlimited.
-    pub fn set_rate(&self, rate: Option<NonZeroU32>) {
-        self.steer(|steering| steering.rate = Some(rate));
-    }
-
     /// Holds deliveries and look-ups, or lets them go on. What is in flight finishes.
     pub fn pause(&self, paused: bool) {
         self.steer(|steering| steering.paused = paused);
+    }
+
+    /// Replaces the job's rate; `None` is unlimited.
+    pub fn set_rate(&self, rate: Option<NonZeroU32>) {
+        self.steer(|steering| steering.rate = Some(rate));
     }
 
     pub(crate) fn steer(&self, change: impl FnOnce(&mut Steering)) {

@@ -153,8 +153,7 @@ fn write_json(value: &(impl serde::Serialize + ?Sized), out: &mut Vec<u8>) {
 pub(crate) fn write_bytes(bytes: Option<&[u8]>, out: &mut Vec<u8>) {
     let Some(bytes) = bytes else { return out.extend_from_slice(b"null") };
     match str::from_utf8(bytes) {
-        // Writing a string to memory cannot fail.
-        Ok(text) => drop(serde_json::to_writer(out, text)),
+        Ok(text) => write_json(text, out),
         Err(_) => out.extend_from_slice(format!("{{\"base64\":\"{}\"}}", BASE64_STANDARD.encode(bytes)).as_bytes()),
     }
 }

@@ -78,12 +78,10 @@ impl Reader for Census {
         if page.fits != Some(true)
             && let Some(admitted) = self.books.layout.admit(record, &mut self.scratch).transpose()
         {
-            page.fits = Some(admitted.is_ok_and(|decoded| {
-                self.books
-                    .layout
-                    .fields()
-                    .all(|(field, is_key)| field.is_in(&decoded) || !is_key && field.selector().optional)
-            }));
+            page.fits = Some(
+                admitted
+                    .is_ok_and(|decoded| self.books.layout.required_fields().all(|(field, _)| field.is_in(&decoded))),
+            );
         }
         self.oldest[slot] = self.oldest[slot].min(record.timestamp.unwrap_or(i64::MAX));
         self.largest_record = self.largest_record.max(record.size());

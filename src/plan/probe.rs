@@ -27,7 +27,7 @@ pub(crate) struct Sample {
     /// Key and claim key, in turn, of records from before the window.
     pub(super) earlier_keys: Rows,
     in_window: usize,
-    /// For each field of the layout, whether some record of the window had it.
+    /// For each required field of the layout, whether some record of the window had it.
     has_field: Vec<bool>,
     example: Option<(String, String)>,
     /// The filter gave an answer for some record.
@@ -89,7 +89,7 @@ impl Reader for Probe {
         } else if place == Place::Inside && record.offset < offsets.end {
             sample.in_window += 1;
             layout
-                .fields()
+                .required_fields()
                 .zip(&mut sample.has_field)
                 .for_each(|((field, _), has)| *has = *has || field.is_in(&decoded));
             match selected {
@@ -144,7 +144,7 @@ pub(super) async fn cross_check(
         books: books.clone(),
         plan: plan.clone(),
         seen: vec![Seen::default(); log.whole.len()],
-        sample: Sample { has_field: vec![false; books.layout.fields().count()], ..Sample::default() },
+        sample: Sample { has_field: vec![false; books.layout.required_fields().count()], ..Sample::default() },
         largest_record: 0,
         stops_when_all_fit: false,
         scratch: Scratch::default(),
@@ -186,8 +186,8 @@ pub(super) async fn cross_check(
 
 impl Sample {
     fn unmatched<'a>(&self, books: &'a Books) -> Option<(&'a crate::record::Field, bool)> {
-        let mut fields = books.layout.fields().zip(&self.has_field);
-        fields.find(|((field, is_key), has)| !**has && (*is_key || !field.selector().optional)).map(|(field, _)| field)
+        let mut fields = books.layout.required_fields().zip(&self.has_field);
+        fields.find(|(_, has)| !**has).map(|(field, _)| field)
     }
 
     /// A misspelt path would fail every record, or quietly fill its column with NULL.

@@ -39,8 +39,7 @@ pub(super) async fn lease(at: &Connected, state: &mut State, run: &str, stage: O
 }
 
 pub(super) fn obey(orders: Orders, control: &Control) {
-    control.pause(orders.paused);
-    orders.rate.into_iter().for_each(|rate| control.set_rate(rate));
+    control.steer(|steering| (steering.paused, steering.rate) = (orders.paused, orders.rate.or(steering.rate)));
 }
 
 impl Tenure {

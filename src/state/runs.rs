@@ -189,7 +189,7 @@ impl State {
             .chain([Cell::new(Kind::Number, &now), mark.map_or(Cell::NULL, Cell::text)])
             .chain(edges)
             .chain([Cell::text(&scope)]);
-        sql.push("INSERT INTO kreplay_runs (job, cluster_id, extent, id, group_name, status, frozen, checkpoint, started_at, sink_mark, period_from, period_to, period_scope) VALUES  ");
+        sql.push("INSERT INTO kreplay_runs (job, cluster_id, extent, id, group_name, status, frozen, checkpoint, started_at, sink_mark, period_from, period_to, period_scope) VALUES ");
         sql.tuples([row].into_iter());
         self.write(sql).await
     }

@@ -36,7 +36,7 @@ fn every_toml_block_is_valid() {
         let text = std::fs::read_to_string(page).unwrap();
         jobs.extend(text.split("```toml\n").skip(1).map(|block| block.split("```").next().unwrap().parse().unwrap()));
     }
-    assert!(jobs.len() > 3);
+    assert!(jobs.len() > 4);
     for block in &jobs {
         let mut job = jobs[0].clone();
         // Statements have no table to reconcile with by default.
