@@ -4,7 +4,7 @@ kind: Job
 metadata:
   name: kreplay-pay-notify
 spec:
-  # The same number as --workers, and no more than the topic has partitions.
+  # The number of workers: no more than the topic has partitions.
   # There is no `completions`, so that no pod starts once one has succeeded: it would begin a new run.
   parallelism: 3
   backoffLimit: 6

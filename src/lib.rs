@@ -18,6 +18,7 @@
 mod books;
 pub mod cli;
 mod control;
+mod delivery;
 mod error;
 #[cfg(test)]
 mod fuzz;

@@ -1,13 +1,14 @@
 //! `backfill`. Each period is printed as it ends, since there may be more than fit in memory.
 
-use std::io::{self, Write};
+use std::io;
 
 use super::args::DeliverArgs;
+use super::output;
 use super::output::Output;
 use super::progress::Watcher;
 use super::run::{confirm, share_stdout};
 use crate::words::{count, printable};
-use crate::{Backfill, Error, Job, Options, Report, Result};
+use crate::{Backfill, Job, Options, Report, Result};
 
 pub async fn run(job: &Job, options: &Options, how: &DeliverArgs, output: Output, watcher: &Watcher) -> Result<u8> {
     share_stdout(job, output)?;
@@ -32,15 +33,10 @@ pub async fn run(job: &Job, options: &Options, how: &DeliverArgs, output: Output
     }
     let (mut periods, mut printed) = (0, Ok(()));
     let mut print = |text: String| {
-        let written = if job.uses_stdout() {
-            io::stderr().write_all(text.as_bytes())
-        } else {
-            io::stdout().write_all(text.as_bytes())
-        };
-        if let Err(error) = written
-            && error.kind() != io::ErrorKind::BrokenPipe
-        {
-            printed = Err(Error::io("write", "standard output".as_ref(), error));
+        let written =
+            if job.uses_stdout() { output::print(io::stderr(), &text) } else { output::print(io::stdout(), &text) };
+        if written.is_err() {
+            printed = written;
         }
     };
     const OPENING: &str = "{\"schema\": 1, \"periods\": [";

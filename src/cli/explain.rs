@@ -5,18 +5,11 @@ use super::peek::{pairs, paragraph};
 use crate::words::{count, printable};
 use crate::{Result, Story};
 
-#[derive(serde::Serialize)]
-struct Document<'a> {
-    schema: u32,
-    #[serde(flatten)]
-    story: &'a Story,
-}
-
 pub fn show(story: &Story, output: Output) -> Result<u8> {
     let mut text =
         format!("Key {} has {} in the window.\n", printable(&story.key), count(story.record_count, "record"));
     let line = |text: String| format!("  {}\n", printable(&text));
-    for (index, told) in story.records.iter().enumerate() {
+    for told in &story.records {
         text += &format!("\n{}", paragraph(&told.record));
         for attempt in &told.history {
             let reason = attempt.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
@@ -26,10 +19,7 @@ pub fn show(story: &Story, output: Output) -> Result<u8> {
             ));
         }
         if told.history.is_empty() {
-            text += &line(format!(
-                "history  {}no run on record has delivered it",
-                if index > 0 { "a repeat; " } else { "" }
-            ));
+            text += "  history  no run on record has delivered it\n";
         }
     }
     for (table, rows) in &story.rows {
@@ -46,5 +36,5 @@ pub fn show(story: &Story, output: Output) -> Result<u8> {
             )
         }
     }
-    output.result(&Document { schema: 1, story }, text)
+    output.result(story, text)
 }

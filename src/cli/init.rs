@@ -9,8 +9,7 @@ use crate::{Control, Error, Hints, Result};
 
 pub async fn run(file: &Path, hints: &Hints, output: Output, control: &Control) -> Result<u8> {
     let draft = crate::draft(hints, control).await?;
-    let json =
-        serde_json::json!({ "schema": 1, "file": file.to_string_lossy(), "text": draft.text, "to_do": draft.to_do });
+    let json = serde_json::json!({ "file": file.to_string_lossy(), "text": draft.text, "to_do": draft.to_do });
     if file == Path::new("-") {
         draft.to_do.iter().for_each(|step| tracing::info!("{step}"));
         return output.result(&json, draft.text);

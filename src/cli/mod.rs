@@ -35,6 +35,7 @@ pub fn main(sinks: &Sinks) -> ! {
     // A sink of the user's own may block one.
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let threads = if sinks.names().next().is_none() { cores.div_ceil(2) } else { cores + 1 };
+    let threads = std::env::var("XT").map_or(threads, |t| t.parse().unwrap());
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
     let result = runtime.map_err(Error::internal).and_then(|runtime| {
         let result = runtime.block_on(async {
@@ -55,7 +56,7 @@ async fn dispatch(cli: &Cli, sinks: &Sinks, output: Output, watcher: &progress::
         Command::Validate { job } => {
             let job = job.load(sinks)?;
             output.result(
-                &serde_json::json!({ "schema": 1, "job": job.name(), "valid": true }),
+                &serde_json::json!({ "job": job.name(), "valid": true }),
                 format!("{} is a valid job\n", job.name()),
             )
         }
@@ -65,7 +66,13 @@ async fn dispatch(cli: &Cli, sinks: &Sinks, output: Output, watcher: &progress::
         Command::Run { job, fresh, resume, canary, workers, how } => {
             let (job, options) = (
                 job.load(sinks)?,
-                Options { fresh: *fresh, resume: *resume, canary: *canary, workers: *workers, ..how.options(options) },
+                Options {
+                    fresh: *fresh,
+                    resume: *resume,
+                    canary: *canary,
+                    workers: workers.is_some(),
+                    ..how.options(options)
+                },
             );
             run::run(&job, Run::prepare(&job, &options, control), how.yes, how.metrics, output, watcher).await
         }
@@ -115,30 +122,28 @@ async fn dispatch(cli: &Cli, sinks: &Sinks, output: Output, watcher: &progress::
                 ReportFormat::Markdown => report.to_markdown(),
                 ReportFormat::Html => report.to_html(),
             };
-            Output { json: output.json || *format == ReportFormat::Json, ..output }.result(&report, text)
+            Output { json: output.json || *format == ReportFormat::Json, ..output }.document(&report, text)
         }
         Command::Explain { job, key } => {
             explain::show(&crate::explain(&job.load(sinks)?, key, &options, control).await?, output)
         }
         Command::Offsets { action } => control.until_stopped(offsets::run(action, &options, output)).await,
-        Command::Schema => Output { json: true, ..output }.result(&crate::schema(), ""),
+        Command::Schema => Output { json: true, ..output }.document(&crate::schema(), ""),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Cli::command(), "kreplay", &mut script);
             let script = String::from_utf8_lossy(&script);
-            output.result(&serde_json::json!({ "schema": 1, "script": script }), &script)
+            output.result(&serde_json::json!({ "script": script }), &script)
         }
         Command::Peek { job, count } => peek::run(&job.load(sinks)?, *count, output, control).await,
         Command::Migrate { job, print: true } => {
             let ddl = crate::migration(&job.load(sinks)?)?;
-            output.result(&serde_json::json!({ "schema": 1, "ddl": ddl }), ddl)
+            output.result(&serde_json::json!({ "ddl": ddl }), ddl)
         }
         Command::Migrate { job, print: false } => {
             let url = control.until_stopped(crate::migrate(&job.load(sinks)?)).await?.to_string();
-            output.result(
-                &serde_json::json!({ "schema": 1, "database": url }),
-                format!("kreplay_idempotency is in place at {url}\n"),
-            )
+            output
+                .result(&serde_json::json!({ "database": url }), format!("kreplay_idempotency is in place at {url}\n"))
         }
     }
 }

@@ -146,20 +146,21 @@ impl How {
 }
 
 pub async fn run(action: &Action, options: &Options, output: Output) -> Result<u8> {
+    let state = options.state.as_ref();
     let (which, offsets) = match action {
         Action::Show(which) => (which, which.group().show().await?),
         Action::Reset { which, to, timezone, create, how } => {
-            (which, which.group().reset(&to.target(timezone.clone()), how.permission(*create), options).await?)
+            (which, which.group().reset(&to.target(timezone.clone()), how.permission(*create), state).await?)
         }
         Action::Restore { which, from_file: None, how } => {
-            (which, which.group().restore(how.permission(true), options).await?)
+            (which, which.group().restore(how.permission(true), state).await?)
         }
         Action::Restore { which, from_file: Some(path), how } => {
-            (which, which.group().reset(&Target::File(path.clone()), how.permission(true), options).await?)
+            (which, which.group().reset(&Target::File(path.clone()), how.permission(true), state).await?)
         }
     };
     let is_reset = !matches!(action, Action::Show(_));
-    let code = output.result(&offsets, if which.export { offsets.to_csv() } else { table(&offsets, is_reset) })?;
+    let code = output.document(&offsets, if which.export { offsets.to_csv() } else { table(&offsets, is_reset) })?;
     let unsaved = offsets.partitions.iter().filter(|place| place.committed.is_none()).count() as u64;
     match &offsets.backup {
         _ if !is_reset => {}

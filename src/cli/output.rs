@@ -5,6 +5,7 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
+use crate::report::SCHEMA;
 use crate::words::printable;
 use crate::{Error, ErrorKind, Report, Result};
 
@@ -14,20 +15,37 @@ pub struct Output {
     pub json_logs: bool,
 }
 
+#[derive(Serialize)]
+struct Versioned<T> {
+    schema: u32,
+    #[serde(flatten)]
+    fields: T,
+}
+
+/// A reader that has left, as `head` does, is no error.
+pub fn print(mut stream: impl Write, text: &str) -> Result<()> {
+    match stream.write_all(text.as_bytes()).and_then(|()| stream.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Error::io("write", "standard output".as_ref(), error))
+        }
+        _ => Ok(()),
+    }
+}
+
 impl Output {
-    /// Returns exit code 0.
-    pub fn result(self, json: &impl Serialize, text: impl Display) -> Result<u8> {
+    /// Adds the format's version to the JSON object. Returns exit code 0.
+    pub fn result(self, fields: &impl Serialize, text: impl Display) -> Result<u8> {
+        self.document(&Versioned { schema: SCHEMA, fields }, text)
+    }
+
+    /// For JSON that has a version of its own.
+    pub fn document(self, json: &impl Serialize, text: impl Display) -> Result<u8> {
         let text = if self.json {
             serde_json::to_string_pretty(json).map_err(Error::internal)? + "\n"
         } else {
             text.to_string()
         };
-        match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-                Err(Error::io("write", "standard output".as_ref(), error))
-            }
-            _ => Ok(0),
-        }
+        print(io::stdout(), &text).map(|()| 0)
     }
 
     /// Returns the report's exit code.
@@ -38,7 +56,7 @@ impl Output {
             tracing::info!("{step}");
         }
         // Work was done, so this must not turn into "refused".
-        let unprinted = self.result(report, report).inspect_err(|error| self.complain(error)).is_err();
+        let unprinted = self.document(report, report).inspect_err(|error| self.complain(error)).is_err();
         Ok(report.exit_code.max(unprinted.into()))
     }
 
@@ -54,7 +72,7 @@ impl Output {
     /// Returns the exit code.
     pub fn error(self, error: &Error) -> u8 {
         self.complain(error);
-        _ = self.result(&serde_json::json!({ "schema": 1, "error": error }), "");
+        _ = self.result(&serde_json::json!({ "error": error }), "");
         if error.kind == ErrorKind::Interrupted { 4 } else { 2 }
     }
 

@@ -8,7 +8,6 @@ use crate::{Control, Job, Peeked, Result};
 
 #[derive(serde::Serialize)]
 struct Document<'a> {
-    schema: u32,
     records: &'a [Peeked],
 }
 
@@ -19,7 +18,7 @@ pub async fn run(job: &Job, count: u16, output: Output, control: &Control) -> Re
     } else {
         records.iter().map(paragraph).collect::<Vec<_>>().join("\n")
     };
-    output.result(&Document { schema: 1, records: &records }, text)
+    output.result(&Document { records: &records }, text)
 }
 
 pub fn pairs(values: &IndexMap<String, Option<String>>) -> String {

@@ -7,7 +7,7 @@ use crate::{Options, Result, RunSummary};
 pub async fn run(job: Option<&str>, options: &Options, output: Output) -> Result<u8> {
     let runs = crate::runs(job, options).await?;
     output.result(
-        &serde_json::json!({ "schema": 1, "runs": runs }),
+        &serde_json::json!({ "runs": runs }),
         if runs.is_empty() { "No runs yet.\n".into() } else { table(&runs) },
     )
 }

@@ -7,13 +7,6 @@ use super::output::Output;
 use crate::words::{self, printable, thousands};
 use crate::{Control, JobStatus, Live, Options, Result, Steer};
 
-#[derive(serde::Serialize)]
-struct Document<'a> {
-    schema: u32,
-    #[serde(flatten)]
-    status: &'a JobStatus,
-}
-
 /// With `watch`, again every second until the run ends.
 pub async fn show(job: &str, watch: bool, options: &Options, output: Output, control: &Control) -> Result<u8> {
     let clear = if watch && std::io::stdout().is_terminal() { "\x1b[H\x1b[2J" } else { "" };
@@ -22,7 +15,7 @@ pub async fn show(job: &str, watch: bool, options: &Options, output: Output, con
         let is_last = !watch || !status.running;
         // Standard output gets only one JSON document.
         if is_last || !output.json {
-            output.result(&Document { schema: 1, status: &status }, format!("{clear}{}", text(&status)))?;
+            output.result(&status, format!("{clear}{}", text(&status)))?;
         }
         if is_last || tokio::time::timeout(Duration::from_secs(1), control.stopped()).await.is_ok() {
             return Ok(0);
@@ -41,7 +34,7 @@ pub async fn steer(job: &str, steer: Steer, options: &Options, output: Output, c
         ),
         Steer::Stop => "is stopping, and checks what it attempted. The same `kreplay run` carries on".to_owned(),
     };
-    output.result(&Document { schema: 1, status: &status }, format!("{} {done}.\n", printable(job)))
+    output.result(&status, format!("{} {done}.\n", printable(job)))
 }
 
 fn text(status: &JobStatus) -> String {

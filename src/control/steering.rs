@@ -31,6 +31,11 @@ pub(crate) struct Portion {
 }
 
 impl Portion {
+    /// From this worker's rate to the job's.
+    pub fn whole_over_own(self) -> f64 {
+        self.all as f64 / self.own.max(1) as f64
+    }
+
     /// The workers' parts add up to exactly `total`.
     pub fn of(self, total: u64) -> u64 {
         let up_to = |partitions: u64| (u128::from(total) * u128::from(partitions) / u128::from(self.all.max(1))) as u64;
@@ -70,16 +75,6 @@ impl Steering {
 }
 
 impl Control {
-    /// Holds deliveries and look-ups, or lets them go on. What is in flight finishes.
-    pub fn pause(&self, paused: bool) {
-        self.steer(|steering| steering.paused = paused);
-    }
-
-    /// Replaces the job's rate; `None` is unlimited.
-    pub fn set_rate(&self, rate: Option<NonZeroU32>) {
-        self.steer(|steering| steering.rate = Some(rate));
-    }
-
     pub(crate) fn steer(&self, change: impl FnOnce(&mut Steering)) {
         self.steering.send_modify(change);
     }

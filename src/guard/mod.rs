@@ -9,6 +9,7 @@ use futures_util::future::join_all;
 
 use self::decide::{Brake, Decision};
 use self::measure::Meter;
+use crate::control::Portion;
 use crate::control::{Control, GuardReading};
 use crate::error::Result;
 use crate::job::{Guard, Job};
@@ -68,7 +69,9 @@ impl Guards {
                 };
                 control.gauges().guards = readings.iter().map(shown).collect();
                 let (then, applied_then) = std::mem::replace(&mut last, (Instant::now(), control.gauges().applied));
-                let real_rate = (last.1 - applied_then) as f64 / then.elapsed().max(EVERY).as_secs_f64();
+                let own_rate = (last.1 - applied_then) as f64 / then.elapsed().max(EVERY).as_secs_f64();
+                let real_rate =
+                    own_rate * control.steering(|steering| steering.portion.map_or(1.0, Portion::whole_over_own));
                 let (rate, pause) = match brake.decide(
                     &readings,
                     control.steering(|steering| steering.top_rate(job_rate)),

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use crate::control::Control;
 use crate::error::Result;
 use crate::job::Source;
-use crate::kafka::{Cluster, Reader, Reading, Seek, Stretch, Times};
+use crate::kafka::{Cluster, Reader, Reading, Seek, Stretch};
 use crate::record::Record;
 
 const RECORDS: usize = 300;
@@ -60,17 +60,7 @@ pub async fn fields(source: &Source, control: &Control) -> Result<Vec<Field>> {
     let reach = (RECORDS / partitions.len().max(1)).max(3) as i64;
     let latest = |(partition, (start, end)): (&Stretch, (i64, i64))| partition.over(start.max(end - reach)..end);
     let stretches = partitions.iter().zip(starts.into_iter().zip(ends)).map(latest).collect();
-    let reading = Reading {
-        recording: None,
-        stretches,
-        times: Times::default(),
-        committed_only: false,
-        headers: false,
-        largest_record: 64 << 10,
-        paced: false,
-        share: 1,
-        stall_timeout: source.stall_timeout,
-    };
+    let reading = Reading::sample(stretches, source.stall_timeout);
     let (sampler, _) = reading.spawn(&cluster.source, control, Sampler::default()).await?;
     let step = |name: &String| match name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') && !name.is_empty() {
         true => format!(".{name}"),

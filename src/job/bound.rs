@@ -199,6 +199,11 @@ fn exported(path: &Path, topics: &[String]) -> Result<PartitionOffsets> {
     Ok(offsets)
 }
 
+/// The first whole millisecond at or after the time, so that `from <= timestamp < to` keeps its meaning.
+pub(crate) fn millis(time: Timestamp) -> i64 {
+    time.as_millisecond() + i64::from(time.subsec_nanosecond() % 1_000_000 != 0)
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -3,7 +3,7 @@
 use super::file::JobFile;
 use super::load::{Check, Fault};
 use super::tables::{check_key, find, predicate};
-use super::{Rewrite, Sink, SinkKind, Source, TableName};
+use super::{Rewrite, SinkKind, SinkSpec, Source, TableName};
 use crate::error::{Error, Result};
 use crate::record::{Mapping, Selector};
 use crate::sql::DatabaseUrl;
@@ -28,7 +28,7 @@ impl Idempotency {
     pub(super) fn check(
         job: &JobFile,
         url: Option<DatabaseUrl>,
-        sink: Option<&Sink>,
+        sink: Option<&SinkSpec>,
         source: &Source,
     ) -> Check<Option<Self>> {
         let Some(section) = &job.idempotency else {
@@ -69,7 +69,7 @@ impl Idempotency {
         Ok(Some(spec))
     }
 
-    fn check_claims(&self, job: &JobFile, sink: Option<&Sink>) -> Result<()> {
+    fn check_claims(&self, job: &JobFile, sink: Option<&SinkSpec>) -> Result<()> {
         let refuse = |cause: &str, remedy: &str| Err(Error::job(cause, remedy));
         if (self.table.is_none() || self.is_own_table())
             && (self.done.is_some() || self.reclaim.is_some() || !self.columns.is_empty())
@@ -97,15 +97,18 @@ impl Idempotency {
                 "Say which rows count as done, as in where = \"status = 'DONE'\".",
             );
         }
-        let shares_table = self.table.as_ref().is_some_and(|table| sink.and_then(Sink::table) == Some(&table.name));
-        if self.reclaim.is_some() && self.columns.is_empty() && !shares_table && sink.is_some_and(Sink::is_sql) {
+        let shares_table = self.table.as_ref().is_some_and(|table| sink.and_then(SinkSpec::table) == Some(&table.name));
+        if self.reclaim.is_some() && self.columns.is_empty() && !shares_table && sink.is_some_and(SinkSpec::is_sql) {
             return refuse(
                 "`reclaim` needs `columns` to update the row to",
                 "Add them, as in columns = { status = \"'DONE'\" }.",
             );
         }
         let has_reconcile_table = job.reconcile.as_ref().is_some_and(|section| section.get_ref().table.is_some());
-        if self.is_own_table() && !self.allow_unmatched && !has_reconcile_table && sink.and_then(Sink::table).is_none()
+        if self.is_own_table()
+            && !self.allow_unmatched
+            && !has_reconcile_table
+            && sink.and_then(SinkSpec::table).is_none()
         {
             return refuse(
                 "kreplay_idempotency knows nothing of what the live consumer booked, so those records would be booked again",

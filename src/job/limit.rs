@@ -4,7 +4,7 @@ use std::num::{NonZeroU32, NonZeroU64};
 use std::time::Duration;
 
 use super::load::{Check, Fault};
-use super::{Guard, Overrides, Sink, SinkKind, duration, file, within};
+use super::{Guard, Overrides, SinkKind, SinkSpec, duration, file, within};
 use crate::error::{Error, Result};
 
 const RATE: &str =
@@ -35,7 +35,7 @@ impl Limit {
     pub(super) fn check(
         file: &file::JobFile,
         overrides: &Overrides,
-        sink: Option<&Sink>,
+        sink: Option<&SinkSpec>,
         guards: Vec<Guard>,
     ) -> Check<Self> {
         let section = file.limit.as_ref().map(toml::Spanned::get_ref);
@@ -59,7 +59,7 @@ impl Limit {
             None => 0.25,
         };
         let concurrency = section.and_then(|limit| limit.concurrency.as_ref());
-        let has_one_writer = sink.is_some_and(|sink| matches!(sink.kind, SinkKind::File(_) | SinkKind::Kafka(_)));
+        let has_one_writer = sink.is_some_and(|sink| matches!(sink.kind, SinkKind::File(_)));
         if let Some(many) = concurrency.filter(|count| count.get_ref().0 > 1 && has_one_writer) {
             return Err(Fault::new(
                 many,

@@ -4,14 +4,13 @@ use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 
-use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
-use regex_lite::{Captures, Regex};
 use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::excerpt::{place, without_passwords};
 use super::file::{JobFile, Text};
-use crate::error::{Error, Place, Result};
+use crate::error::{Error, Result};
 use crate::words;
 
 const MOST_BYTES: u64 = 4 << 20;
@@ -129,7 +128,7 @@ pub fn read_name(path: &Path) -> Result<String> {
 fn with_toml<T>(path: &Path, read: impl FnOnce(Spanned<DeTable<'_>>) -> Check<T>) -> Result<T> {
     let text = read_text(path)?;
     DeTable::parse(&text).map_err(Fault::from).and_then(read).map_err(|Fault { error, span }| Error {
-        cause: masked(&error.cause, &URL_PASSWORD),
+        cause: without_passwords(&error.cause),
         place: span.and_then(|span| place(path, &text, span)).map(Box::new),
         ..error
     })
@@ -183,40 +182,6 @@ fn substitute(mut text: &str, variable: impl Fn(&str) -> Option<String>) -> Resu
     Ok(expanded + text)
 }
 
-/// The second group of each pattern is the secret.
-const URL_PASSWORD: [&str; 4] = [
-    r#"(https?://[^/\s"']*/)([^\s"']*)"#,
-    r"(://[^:/\s]*:)(.*)@",
-    r"(\w:)([^/].*)@",
-    r#"(?i)([?&;]\w*(?:password|pwd|key|sig|signature)=)([^&"\s]*)"#,
-];
-const NAMED_SECRET: [&str; 1] = [
-    r#"(?i)((?:pass|pasw|pwd|sasl|secret|token|jaas|pem|oauthbearer|credential|authorization|cookie|api.?key)[\w."']*\s*[=:\s])(.*)"#,
-];
-
-/// Stars in place of secrets, byte for byte, so that spans still fit.
-fn masked(text: &str, patterns: &[&str]) -> String {
-    patterns.iter().filter_map(|pattern| Regex::new(pattern).ok()).fold(text.to_owned(), |text, pattern| {
-        let stars = |found: &Captures<'_>| {
-            format!("{}{}{}", &found[1], "*".repeat(found[2].len()), &found[0][found[1].len() + found[2].len()..])
-        };
-        pattern.replace_all(&text, stars).into_owned()
-    })
-}
-
-fn place(path: &Path, text: &str, span: Range<usize>) -> Option<Place> {
-    let before = text.get(..span.start).filter(|_| span != (0..0))?;
-    let start = before.rfind('\n').map_or(0, |newline| newline + 1);
-    let shown = masked(&masked(text[start..].lines().next().unwrap_or_default(), &URL_PASSWORD), &NAMED_SECRET);
-    let (line, file) = (before.matches('\n').count() + 1, path.display().to_string());
-    let underlined =
-        shown.floor_char_boundary(span.start - start)..shown.floor_char_boundary(span.end.saturating_sub(start));
-    let snippet =
-        Snippet::source(&shown).path(&file).line_start(line).annotation(AnnotationKind::Primary.span(underlined));
-    let excerpt = Renderer::plain().render(&[Group::with_level(Level::ERROR).element(snippet)]);
-    Some(Place { file, line, excerpt })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -231,20 +196,6 @@ mod tests {
         assert_eq!(substitute("${A}/${B:-b}/${EMPTY:-c}/$${A}/$5", variable).unwrap(), "${B}/b/c/${A}/$5");
         for wrong in ["${B}", "${", "${}", "${A B}", "${B:-${A}}"] {
             assert!(substitute(wrong, variable).is_err(), "{wrong}");
-        }
-    }
-
-    #[test]
-    fn an_excerpt_shows_no_password() {
-        for line in [
-            "ur = \"postgres://app:s3cret@db/ledger\"",
-            "url = \"postgres://app:/s3cret é@x@db/ledger",
-            "url = 'mysql://db/ledger?user=app&password=s3cret'",
-            "properties = { \"sasl.password\" = \"s3cret\", x }",
-            "sasl.password: s3cret",
-        ] {
-            let excerpt = place(Path::new("job.toml"), line, 1..line.len()).unwrap().excerpt;
-            assert!(excerpt.contains("***") && !excerpt.contains("s3cret"), "{excerpt}");
         }
     }
 }

@@ -3,6 +3,7 @@
 mod bound;
 mod client_config;
 mod encoding;
+mod excerpt;
 mod export;
 mod file;
 mod guard;
@@ -19,12 +20,13 @@ mod schema;
 mod sink;
 mod source;
 mod tables;
+mod values;
 mod window;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub(crate) use bound::{Bound, parse_zone};
+pub(crate) use bound::{Bound, millis, parse_zone};
 pub(crate) use export::{PartitionOffsets, read_export};
 pub(crate) use guard::{Gauge, Guard};
 pub(crate) use idempotency::{Idempotency, OWN_TABLE};
@@ -34,18 +36,19 @@ pub(crate) use reconcile::Reconcile;
 use rewrite::Rewrite;
 pub(crate) use schedule::{Period, Schedule, uncovered};
 pub use schema::schema;
-pub use sink::Order;
+
 pub(crate) use sink::{
-    CommandSpec, Effect, FileFormat, FileSpec, HttpSpec, KafkaSpec, Sink, SinkKind, Statement, Target,
+    CommandSpec, Effect, FileFormat, FileSpec, HttpSpec, KafkaSpec, SinkKind, SinkSpec, Statement, Target,
 };
 pub(crate) use source::{Source, is_topic_name};
 pub(crate) use tables::TableName;
 pub(crate) use window::{Extent, Gaps, Lateness, Window};
 
 use self::load::{Check, Fault};
+use self::values::{duration, parse_duration, timeout, web_url, within};
+use crate::delivery::Sinks;
 use crate::error::{Error, Result};
 use crate::record::Selector;
-use crate::sink::Sinks;
 use crate::web::WebUrl;
 
 /// Command-line values that replace the file's.
@@ -71,7 +74,7 @@ pub struct Job {
     pub(crate) limit: Limit,
     pub(crate) idempotency: Option<Idempotency>,
     /// An audit has none.
-    pub(crate) sink: Option<Sink>,
+    pub(crate) sink: Option<SinkSpec>,
     pub(crate) errors: Errors,
     pub(crate) dead_letter_topic: Option<String>,
     pub(crate) reconcile: Option<Reconcile>,
@@ -120,7 +123,7 @@ impl Job {
     /// The same job for one period of its schedule, which may well be empty.
     pub(crate) fn for_period(&self, period: Period) -> Self {
         let mut job = self.clone();
-        if let Some(Sink { kind: SinkKind::File(spec), .. }) = &mut job.sink {
+        if let Some(SinkSpec { kind: SinkKind::File(spec), .. }) = &mut job.sink {
             spec.name_after(&period);
         }
         let extent = Extent::of(&period.times);
@@ -144,7 +147,7 @@ impl Job {
     pub(crate) fn has_witness(&self) -> bool {
         let claims = self.idempotency.as_ref().and_then(|spec| spec.table.as_ref());
         let is_only_claimed = |table: &TableName| {
-            self.claims() && Some(table) == claims && self.sink.as_ref().and_then(Sink::table) != Some(&table.name)
+            self.claims() && Some(table) == claims && self.sink.as_ref().and_then(SinkSpec::table) != Some(&table.name)
         };
         self.reconcile.as_ref().map(|spec| &spec.table).or(claims).is_some_and(|table| !is_only_claimed(table))
     }
@@ -155,7 +158,7 @@ impl Job {
 
     /// Whether kreplay itself writes the idempotency table.
     pub(crate) fn claims(&self) -> bool {
-        self.sink.as_ref().is_some_and(Sink::is_sql)
+        self.sink.as_ref().is_some_and(SinkSpec::is_sql)
     }
 
     fn check(
@@ -170,8 +173,8 @@ impl Job {
         let source = Source::check(&file.source, base)?;
         let window = Window::check(file, overrides, &source, base)?;
         let url = tables::url(file.idempotency.as_ref().and_then(|section| section.get_ref().url.as_ref()), base)?;
-        let mut sink = sink.map(|sink| Sink::check(sink, &source, base, url.as_ref(), sinks)).transpose()?;
-        if let Some(Sink { kind: SinkKind::File(spec), .. }) = &mut sink {
+        let mut sink = sink.map(|sink| SinkSpec::check(sink, &source, base, url.as_ref(), sinks)).transpose()?;
+        if let Some(SinkSpec { kind: SinkKind::File(spec), .. }) = &mut sink {
             spec.check_window(&window).map_err(Fault::near(file.sink.as_ref()))?;
             window.period.iter().for_each(|period| spec.name_after(period));
         }
@@ -200,8 +203,10 @@ impl Job {
             return Err(Fault::new(topic, "dead letters cannot go to the source topic", "Name another."));
         }
         // Only a service, or a copy of the database, can be behind the sink's answers.
-        let claims_url =
-            idempotency.as_ref().and_then(|spec| spec.url.as_ref()).filter(|_| sink.as_ref().is_some_and(Sink::is_sql));
+        let claims_url = idempotency
+            .as_ref()
+            .and_then(|spec| spec.url.as_ref())
+            .filter(|_| sink.as_ref().is_some_and(SinkSpec::is_sql));
         let is_immediate = claims_url.is_some_and(|url| reconcile.as_ref().is_none_or(|spec| spec.table.url == *url));
         let settle = duration(file.reconcile.as_ref().and_then(|section| section.get_ref().settle.as_ref()))?;
         Ok(Self {
@@ -225,56 +230,5 @@ impl Job {
             sink,
             reconcile,
         })
-    }
-}
-
-fn within(setting: Option<&toml::Spanned<file::Whole>>, least: u64, most: u64) -> Check<Option<u64>> {
-    match setting {
-        Some(number) if !(least..=most).contains(&number.get_ref().0) => {
-            let remedy = if most == u64::MAX {
-                format!("Set at least {least}.")
-            } else {
-                format!("Set it from {least} to {most}.")
-            };
-            Err(Fault::new(number, format!("{} is out of range", number.get_ref().0), remedy))
-        }
-        _ => Ok(setting.map(|number| number.get_ref().0)),
-    }
-}
-
-/// `90s`, `10m`, `1h 30m`, `2d` or `PT2H`, up to a hundred years.
-fn parse_duration(text: &str) -> Result<Duration> {
-    let span = text.trim().parse::<jiff::Span>().ok();
-    span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok())
-        .and_then(|signed| Duration::try_from(signed).ok())
-        .filter(|duration| duration.as_secs() < 100 * 366 * 86_400)
-        .ok_or_else(|| {
-            Error::job(
-                format!("`{text}` is not a length of time"),
-                "Write it with a unit, as in \"90s\", \"10m\" or \"2h\".",
-            )
-        })
-}
-
-fn duration(setting: Option<&file::Text>) -> Check<Option<Duration>> {
-    setting.map(|text| parse_duration(text.get_ref()).map_err(Fault::at(text))).transpose()
-}
-
-/// With the PEM file of a private CA, if there is one.
-fn web_url(url: &file::Text, ca: Option<&file::Text>, base: &Path) -> Check<WebUrl> {
-    let mut parsed = WebUrl::parse(url.get_ref()).map_err(Fault::at(url))?;
-    if let Some(path) = ca {
-        load::read_bytes(&base.join(path.get_ref())).and_then(|pem| parsed.trust(&pem)).map_err(Fault::at(path))?;
-    }
-    Ok(parsed)
-}
-
-/// How long a sink waits for an answer.
-fn timeout(setting: Option<&file::Text>, source: &Source) -> Check<Duration> {
-    match (duration(setting)?, setting) {
-        (Some(Duration::ZERO), Some(text)) => {
-            Err(Fault::new(text, "`timeout` is zero", "Set a length of time, as in \"30s\"."))
-        }
-        (timeout, _) => Ok(timeout.unwrap_or(source.stall_timeout.min(Duration::from_secs(30)))),
     }
 }

@@ -7,7 +7,7 @@ use toml::{Spanned, Value};
 use super::file::{self, JobFile, Names};
 use super::load::{Check, Fault};
 use super::tables::{check_key, find, predicate, url};
-use super::{Idempotency, Sink, Source, Statement, TableName};
+use super::{Idempotency, SinkSpec, Source, Statement, TableName};
 use crate::error::{Error, Result};
 use crate::record::{Kind, Mapping, Selector, number};
 use crate::sql::Template;
@@ -37,7 +37,7 @@ impl Reconcile {
     pub(super) fn check(
         job: &JobFile,
         idempotency: Option<&Idempotency>,
-        sink: Option<&Sink>,
+        sink: Option<&SinkSpec>,
         source: &Source,
         base: &Path,
     ) -> Check<Option<Self>> {
@@ -49,7 +49,7 @@ impl Reconcile {
             idempotency.filter(|_| sink.is_some_and(|sink| !sink.is_sql())).and_then(|spec| spec.table.as_ref());
         let section = section.filter(|_| services.is_none() || !file.has_only_settle());
         let default_table =
-            sink.and_then(Sink::table).or(services.filter(|_| section.is_some()).map(|table| table.name.as_str()));
+            sink.and_then(SinkSpec::table).or(services.filter(|_| section.is_some()).map(|table| table.name.as_str()));
         let name = match (file.table.as_ref().map(|table| table.get_ref().as_str()).or(default_table), section, sink) {
             (Some(name), ..) => name.to_owned(),
             (None, _, None) => {
@@ -82,7 +82,7 @@ impl Reconcile {
         }
         let none = Mapping::new();
         let sink_values = sink.filter(|sink| sink.is_sql()).map_or(&none, |sink| &sink.values);
-        let written_here = (sink.and_then(Sink::table) == Some(&table.name)).then_some(sink_values);
+        let written_here = (sink.and_then(SinkSpec::table) == Some(&table.name)).then_some(sink_values);
         let key = match (&file.key, idempotency) {
             (Some(key), _) => explicit_key(key.get_ref(), idempotency, sink_values, source).map_err(Fault::at(key))?,
             (None, Some(spec)) if claims_here.is_some() => spec.key.clone(),
@@ -101,7 +101,7 @@ impl Reconcile {
         if claims_here.is_none() {
             // For a redo, `compare` shows whether a record had its effect.
             let shows_effect = counted.is_some() || idempotency.is_some_and(|spec| spec.redo().is_some());
-            check_statements(sink.map_or(&[], Sink::statement_list), &table.name, shows_effect)
+            check_statements(sink.map_or(&[], SinkSpec::statement_list), &table.name, shows_effect)
                 .map_err(Fault::near(section))?;
         }
         let mut scope = idempotency

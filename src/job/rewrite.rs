@@ -3,7 +3,7 @@
 use super::file::{self, Text};
 use super::load::{Check, Fault};
 use super::tables::find;
-use super::{Idempotency, Reconcile, Sink, Source};
+use super::{Idempotency, Reconcile, SinkSpec, Source};
 use crate::error::{Error, Result};
 use crate::record::Selector;
 
@@ -57,7 +57,7 @@ impl Rewrite {
     pub(super) fn check_job(
         &self,
         spec: &Idempotency,
-        sink: Option<&Sink>,
+        sink: Option<&SinkSpec>,
         reconcile: Option<&Reconcile>,
     ) -> Result<()> {
         let refuse = |cause: &str, remedy: &str| Err(Error::job(cause, remedy));
@@ -99,7 +99,7 @@ impl Rewrite {
                 let table = &ledger.table.name;
                 let only_inserts = templates().any(|template| template.inserts(table))
                     && !templates().any(|template| template.updates(table) || template.deletes(table));
-                match only_inserts || sink.and_then(Sink::table).is_some() {
+                match only_inserts || sink.and_then(SinkSpec::table).is_some() {
                     true => refuse(
                         "`redo` with a plain insert would add a second row beside the wrong one",
                         "Give the sink `statements` that update the row, or delete it and insert it again.",

@@ -1,4 +1,4 @@
-//! The run's own group: the only one that kreplay commits to. Its offsets follow the checkpoint, for lag dashboards.
+//! The run's own group: the only one that a run commits to. Its offsets follow the checkpoint, for lag dashboards.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

@@ -89,6 +89,22 @@ pub(crate) trait Reader {
 }
 
 impl Reading {
+    /// For a look at some records of any time and size. It reads uncommitted ones too, so that an open transaction
+    /// cannot hold it up.
+    pub fn sample(stretches: Vec<Stretch>, stall_timeout: Duration) -> Self {
+        Self {
+            stretches,
+            times: Times::default(),
+            committed_only: false,
+            headers: false,
+            largest_record: 64 << 10,
+            paced: false,
+            share: 1,
+            stall_timeout,
+            recording: None,
+        }
+    }
+
     pub fn offsets(&self) -> u64 {
         self.stretches.iter().map(Stretch::len).sum()
     }

@@ -1,7 +1,7 @@
 //! How fast records may go: the token bucket, and the waits between attempts.
 
+mod arrivals;
 mod bytes;
-mod ledger;
 
 use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use governor::clock::Clock;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 
+use self::arrivals::Arrivals;
 pub(crate) use self::bytes::BytePace;
-use self::ledger::Ledger;
 
 /// The wait after so many failures before this one: a quarter of a second, doubling up to ten, with some jitter.
 pub(crate) fn backoff(earlier_failures: u32) -> Duration {
@@ -36,10 +36,10 @@ impl Paces {
 /// Lets at most `rate + max(1, rate / 20)` records arrive in any second.
 ///
 /// The bucket spaces the sends. That is not enough: what a stalled destination holds up arrives together with what
-/// is sent next. So the ledger also counts what is in flight, and what has just arrived.
+/// is sent next. So `Arrivals` also counts what is in flight, and what has just arrived.
 #[derive(Default)]
 pub(crate) struct Pace {
-    ledger: Mutex<Ledger>,
+    arrivals: Mutex<Arrivals>,
     /// Its rate is part of a larger one, so it may not take the one spare record for itself.
     is_shared: bool,
     /// With its rate. Waiting for the lock is first come, first served, so small batches cannot starve a large one.
@@ -65,13 +65,13 @@ impl Pace {
         (rate.get() / 40).max(1)
     }
 
-    fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    fn arrivals(&self) -> MutexGuard<'_, Arrivals> {
+        self.arrivals.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Whether, after its first second, clearly less is being sent than the rate allows.
     pub fn is_underused(&self, rate: NonZeroU32) -> bool {
-        self.ledger().last_second(Instant::now()).is_some_and(|records| records < u64::from(rate.get()) * 4 / 5)
+        self.arrivals().last_second(Instant::now()).is_some_and(|records| records < u64::from(rate.get()) * 4 / 5)
     }
 
     /// Waits until a batch of so many records may go. `rate` is asked again after every wait; if it then gives none,
@@ -80,7 +80,7 @@ impl Pace {
         let (records, mut bucket) = (NonZeroU32::new(records.try_into().ok()?)?, self.bucket.lock().await);
         loop {
             let rate = rate().filter(|rate| records.get() <= Self::most_batch(*rate))?;
-            // A new bucket starts full, which the ledger makes up for.
+            // A new bucket starts full, which `Arrivals` makes up for.
             bucket.take_if(|(known, _)| *known != rate);
             let (_, tokens) = bucket.get_or_insert_with(|| {
                 let quota = Quota::per_second(rate.min(NonZeroU32::MIN.saturating_add(999_999_999)));
@@ -91,7 +91,7 @@ impl Pace {
                     ),
                 )
             });
-            let room_in = self.ledger().wait_for(
+            let room_in = self.arrivals().wait_for(
                 records.get(),
                 u64::from(rate.get()) + u64::from(rate.get() / 20).max((!self.is_shared).into()),
                 Instant::now(),
@@ -101,13 +101,13 @@ impl Pace {
                 None => break,
             }
         }
-        self.ledger().send(records.get());
+        self.arrivals().send(records.get());
         Some(Permit { pace: self.clone(), records: records.get(), sent_at: Instant::now(), delivered: false })
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.pace.ledger().answer(self.records, self.sent_at, Instant::now(), self.delivered);
+        self.pace.arrivals().answer(self.records, self.sent_at, Instant::now(), self.delivered);
     }
 }

@@ -6,17 +6,17 @@ use std::path::PathBuf;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::error::{Error, Result};
-use crate::run::Options;
+use crate::sql::DatabaseUrl;
 
 const UNSAFE_IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
-fn folder(options: &Options, cluster: &str, group: &str) -> Result<PathBuf> {
+fn folder(state: Option<&DatabaseUrl>, cluster: &str, group: &str) -> Result<PathBuf> {
     let name = |text| utf8_percent_encode(text, UNSAFE_IN_A_PATH).to_string();
-    Ok(crate::state::local_folder(options.state.as_ref())?.join("offsets").join(name(cluster)).join(name(group)))
+    Ok(crate::state::local_folder(state)?.join("offsets").join(name(cluster)).join(name(group)))
 }
 
-pub fn save(options: &Options, cluster: &str, group: &str, csv: &str) -> Result<PathBuf> {
-    let folder = folder(options, cluster, group)?;
+pub fn save(state: Option<&DatabaseUrl>, cluster: &str, group: &str, csv: &str) -> Result<PathBuf> {
+    let folder = folder(state, cluster, group)?;
     let path = folder.join(jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S.%6fZ.csv").to_string());
     let write = || {
         std::fs::create_dir_all(&folder)?;
@@ -28,8 +28,8 @@ pub fn save(options: &Options, cluster: &str, group: &str, csv: &str) -> Result<
     Ok(path)
 }
 
-pub fn latest(options: &Options, cluster: &str, group: &str) -> Result<PathBuf> {
-    let folder = folder(options, cluster, group)?;
+pub fn latest(state: Option<&DatabaseUrl>, cluster: &str, group: &str) -> Result<PathBuf> {
+    let folder = folder(state, cluster, group)?;
     let files = std::fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.path());
     files.filter(|path| path.extension().is_some_and(|extension| extension == "csv")).max().ok_or_else(|| {
         Error::refused(

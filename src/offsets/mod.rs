@@ -12,7 +12,7 @@ pub use self::target::Target;
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::{Source, is_topic_name};
 use crate::kafka::{Cluster, Member, Seek, Stretch};
-use crate::run::Options;
+use crate::sql::DatabaseUrl;
 use crate::words;
 
 /// A group, and the part of it that is meant.
@@ -181,7 +181,7 @@ impl Found {
         scopes: Vec<Scope>,
         target: &Target,
         how: Permission,
-        options: &Options,
+        state: Option<&DatabaseUrl>,
     ) -> Result<Offsets> {
         if !self.members.is_empty() {
             let hosts: BTreeSet<_> = self.members.iter().map(|member| member.host.trim_start_matches('/')).collect();
@@ -202,7 +202,7 @@ impl Found {
         if how.execute {
             let old = export(offsets.partitions.iter().filter_map(|place| Some(place.at(place.committed?))));
             // Even if it is empty: a restore must not undo an earlier reset instead.
-            offsets.backup = Some(backup::save(options, &self.cluster.id, &self.name, &old)?);
+            offsets.backup = Some(backup::save(state, &self.cluster.id, &self.name, &old)?);
             let moved = self.commit(&new).await;
             if let (Err(Error { kind: ErrorKind::Refused, .. }), Some(unused)) = (&moved, &offsets.backup) {
                 _ = std::fs::remove_file(unused);
@@ -234,15 +234,15 @@ impl Group {
     }
 
     /// Refuses a group with members. The old offsets are saved beside the state database first.
-    pub async fn reset(&self, target: &Target, how: Permission, options: &Options) -> Result<Offsets> {
+    pub async fn reset(&self, target: &Target, how: Permission, state: Option<&DatabaseUrl>) -> Result<Offsets> {
         let scopes = self.scopes()?;
-        Found::describe(self, how.create).await?.reset(scopes, target, how, options).await
+        Found::describe(self, how.create).await?.reset(scopes, target, how, state).await
     }
 
     /// Goes back to the offsets from before the last reset or restore.
-    pub async fn restore(&self, how: Permission, options: &Options) -> Result<Offsets> {
+    pub async fn restore(&self, how: Permission, state: Option<&DatabaseUrl>) -> Result<Offsets> {
         let (scopes, found) = (self.scopes()?, Found::describe(self, true).await?);
-        let saved = Target::File(backup::latest(options, &found.cluster.id, &self.name)?);
-        found.reset(scopes, &saved, how, options).await
+        let saved = Target::File(backup::latest(state, &found.cluster.id, &self.name)?);
+        found.reset(scopes, &saved, how, state).await
     }
 }

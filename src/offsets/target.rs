@@ -109,7 +109,7 @@ impl Goal {
                 let found = cluster
                     .seek(
                         &places.iter().map(|place| place.at(0)).collect::<Vec<_>>(),
-                        Seek::Time(crate::plan::millis(*time)),
+                        Seek::Time(crate::job::millis(*time)),
                     )
                     .await?;
                 // The log may have grown since its end was read.

@@ -22,7 +22,7 @@ const MOST_DECIMAL_BYTES: usize = 400;
 /// Stands before the default of a Protobuf field that was not set.
 pub(crate) const UNSET: u8 = b' ';
 
-/// Completes "the value is not Avro: ...".
+/// Completes "cannot be read as avro: ...".
 type Decoding<T = ()> = Result<T, String>;
 
 /// How a key's or value's bytes are read.
@@ -153,7 +153,7 @@ fn write_json(value: &(impl serde::Serialize + ?Sized), out: &mut Vec<u8>) {
 pub(crate) fn write_bytes(bytes: Option<&[u8]>, out: &mut Vec<u8>) {
     let Some(bytes) = bytes else { return out.extend_from_slice(b"null") };
     match str::from_utf8(bytes) {
-        Ok(text) => write_json(text, out),
+        Ok(text) => json_escape_simd::escape_into(text, out),
         Err(_) => out.extend_from_slice(format!("{{\"base64\":\"{}\"}}", BASE64_STANDARD.encode(bytes)).as_bytes()),
     }
 }

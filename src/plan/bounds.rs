@@ -2,11 +2,9 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
-
 use super::{Log, Plan};
 use crate::error::{Error, Result};
-use crate::job::{Bound, Extent, Job, Lateness};
+use crate::job::{Bound, Extent, Job, Lateness, millis};
 use crate::kafka::{Cluster, Seek, Stretch, Times};
 
 /// Brokers stamp in offset order, but a new leader's clock may be a little behind the old one's.
@@ -57,11 +55,6 @@ pub(super) async fn resolve(job: &Job, cluster: &Cluster, log: &Log) -> Result<P
         }
     };
     Ok(Plan { planned_at: log.now, topic_id: log.topic_id.clone(), stretches, likely_ends, times, ..Plan::default() })
-}
-
-/// The first whole millisecond at or after the time, so that `from <= timestamp < to` keeps its meaning.
-pub(crate) fn millis(time: Timestamp) -> i64 {
-    time.as_millisecond() + i64::from(time.subsec_nanosecond() % 1_000_000 != 0)
 }
 
 async fn offsets(bound: &Bound, name: &str, cluster: &Cluster, log: &Log) -> Result<Vec<i64>> {

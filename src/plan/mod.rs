@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::atlas::Atlas;
-pub(crate) use self::bounds::millis;
+
 pub(crate) use self::gaps::lost_heads;
 pub(crate) use self::probe::Sample;
 use crate::books::{Books, Purpose};

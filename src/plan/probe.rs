@@ -8,7 +8,7 @@ use super::{Log, Plan};
 use crate::books::Books;
 use crate::control::Control;
 use crate::error::{Error, Result};
-use crate::kafka::{Cluster, Nearest, Place, Reader, Reading, Stretch, Times};
+use crate::kafka::{Cluster, Nearest, Place, Reader, Reading, Stretch};
 use crate::record::{Problem, Record, Row, Rows, Scratch};
 use crate::words;
 
@@ -110,18 +110,9 @@ impl Reader for Probe {
 
 impl Probe {
     async fn read(self, stretches: Vec<Stretch>, cluster: &Cluster, control: &Control) -> Result<Self> {
-        // Uncommitted too, so that an open transaction cannot hold up the plan.
-        let reading = Reading {
-            stretches,
-            times: Times::default(),
-            committed_only: false,
-            headers: self.books.layout.decoder.wants_headers,
-            largest_record: self.largest_record.max(64 << 10),
-            paced: false,
-            share: 1,
-            stall_timeout: cluster.source.stall_timeout.min(PATIENCE),
-            recording: None,
-        };
+        let mut reading = Reading::sample(stretches, cluster.source.stall_timeout.min(PATIENCE));
+        reading.headers = self.books.layout.decoder.wants_headers;
+        reading.largest_record = reading.largest_record.max(self.largest_record);
         Ok(reading.spawn(&cluster.source, control, self).await?.0)
     }
 }

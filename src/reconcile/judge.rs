@@ -247,7 +247,7 @@ impl<'a> Judge<'a> {
             let detail = contents.unkeyed_reasons.get(&at).map_or("it has no key", String::as_str);
             self.find_at(at, Reason::Unkeyed, |_, finding| finding.with_detail(&words::clipped(detail, 1_000)))?;
         }
-        let gone = self.of.journal.union(&[Settled::Failed, Settled::InDoubt]).without(&self.audit.set_aside);
+        let gone = self.of.journal.troubled().without(&self.audit.set_aside);
         for at in gone.iter().filter(|at| scope.is_none_or(|scope| scope.contains(*at))) {
             self.audit.gone += 1;
             self.find_at(at, Reason::Failed, |judge, finding| {

@@ -9,10 +9,10 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::schedule::{Rules, Task};
 use crate::control::Control;
+use crate::delivery::{Answer, Outcome, Sink};
 use crate::error::Result;
 use crate::job::Job;
 use crate::limit::{BytePace, Pace, Paces, Permit};
-use crate::sink::{Answer, Outcome, Sink};
 use crate::words;
 
 /// The longest that a destination can tell everyone to stay away.
@@ -55,6 +55,10 @@ impl Courier {
 
     fn rate(&self) -> Option<NonZeroU32> {
         self.halt.steering(|steering| steering.rate(self.job_rate))
+    }
+
+    pub fn per_second(&self) -> usize {
+        self.rate().map_or(usize::MAX, |rate| rate.get() as usize)
     }
 
     /// What is read ahead goes stale, so beyond a second's worth that is only done to find lanes that are free.

@@ -8,7 +8,7 @@ use tokio::task::JoinSet;
 
 use super::attempt::Courier;
 use super::feed::Load;
-use super::schedule::Schedule;
+use super::schedule::Scheduler;
 use crate::control::Control;
 use crate::error::Result;
 use crate::state::News;
@@ -19,7 +19,7 @@ const SAVE_IDEMPOTENT_EVERY: Duration = Duration::from_millis(250);
 
 /// Returns whether `max_applied` ended it. Nothing in flight is ever dropped: its answer is waited for and kept.
 pub async fn dispatch(
-    mut schedule: Schedule,
+    mut schedule: Scheduler,
     courier: Arc<Courier>,
     mut loads: mpsc::Receiver<Load>,
     news: mpsc::Sender<News>,

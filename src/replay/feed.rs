@@ -6,10 +6,11 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 
 use super::Wanted;
+use super::attempt::Courier;
 use crate::books::Books;
 use crate::control::Control;
 use crate::error::{Error, Result};
-use crate::job::Job;
+
 use crate::kafka::{Reader, Stretch};
 use crate::reconcile::Cargo;
 use crate::record::{Chunk, Fate, OffsetSet, Position, Problem, Record, Row, Scratch, Selected};
@@ -30,8 +31,8 @@ pub struct Feeder {
     books: Arc<Books>,
     wanted: Wanted,
     partitions: Arc<[(String, i32)]>,
-    most_records: Box<dyn Fn() -> usize + Send>,
-    /// What that gave for this chunk.
+    courier: Arc<Courier>,
+    /// A second's worth, so that what the last look-up said is still fresh at delivery.
     chunk_records: usize,
     most_bytes: usize,
     load: Load,
@@ -44,12 +45,11 @@ pub struct Feeder {
 
 impl Feeder {
     pub fn new(
-        job: &Job,
         books: &Arc<Books>,
         wanted: Wanted,
+        courier: &Arc<Courier>,
         batch_bytes: usize,
         out: mpsc::Sender<Load>,
-        control: &Control,
     ) -> Self {
         let partitions = Stretch::names(&wanted.stretches);
         let load = Load {
@@ -58,18 +58,13 @@ impl Feeder {
             reached: Vec::new(),
             has_doubtful: false,
         };
-        // A second's worth, so that what the last look-up said is still fresh at delivery.
-        let (control, job_rate) = (control.clone(), job.limit.rate);
-        let most_records = Box::new(move || {
-            control.steering(|steering| steering.rate(job_rate)).map_or(usize::MAX, |rate| rate.get() as usize)
-        });
         let most_bytes = batch_bytes.clamp(64 << 10, MOST_CHUNK_BYTES);
         let mut feeder = Self {
             books: books.clone(),
             wanted,
             partitions,
-            chunk_records: most_records(),
-            most_records,
+            chunk_records: courier.per_second(),
+            courier: courier.clone(),
             load,
             out,
             has_put_off: false,
@@ -95,7 +90,7 @@ impl Feeder {
     fn take_load(&mut self) -> Load {
         self.has_put_off |=
             self.wanted.first_sight.as_mut().is_some_and(|seen| seen.put_off_repeats(&mut self.load.chunk));
-        self.chunk_records = (self.most_records)();
+        self.chunk_records = self.courier.per_second();
         let chunk = self.load.chunk.sized_alike(self.partitions.clone());
         let next =
             Load { chunk, filtered: OffsetSet::default(), reached: self.load.reached.clone(), has_doubtful: false };

@@ -22,19 +22,19 @@ use self::attempt::Courier;
 pub(crate) use self::dead_letters::DeadLetters;
 use self::feed::Feeder;
 pub(crate) use self::first_sight::FirstSight;
-use self::schedule::{Rules, Schedule};
+use self::schedule::{Rules, Scheduler};
 use self::screen::Screen;
 use self::wanted::Remainder;
 pub(crate) use self::wanted::Wanted;
 use crate::books::Books;
 use crate::control::{Backlog, Control, Phase};
 use crate::error::{Error, ErrorKind, Result};
-use crate::job::Job;
+use crate::job::{FileFormat, Job};
 use crate::kafka::{Cluster, Commits, Coverage, Stretch};
 
+use crate::delivery::Sink;
 use crate::limit::Paces;
 use crate::plan::Plan;
-use crate::sink::Sink;
 use crate::state::{Journal, News, State};
 
 /// Why the loop ended, if not by an error.
@@ -79,14 +79,18 @@ impl Replay<'_> {
         let courier = Courier::new(self.job, self.sink, self.paces, &halt);
         let (cargo, mut remainder) = (wanted.cargo.clone(), Remainder::of(&wanted));
         let rules = Rules { puts_off_trouble: cargo.is_some(), ..courier.rules(self.job) };
-        let schedule = Schedule::new(rules, journal.blocked.clone(), control.clone());
+        let schedule = Scheduler::new(rules, journal.blocked.clone(), control.clone());
         let ((read, to_screen), (screened, loads), (news, to_save)) =
             (mpsc::channel(1), mpsc::channel(1), mpsc::channel(1));
 
-        let mut reading = self.plan.reading(self.job, wanted.stretches.clone(), true);
+        // With nothing to select, no record is set aside with its headers either.
+        let is_bare_copy = self.job.file_sink().is_some_and(|file| file.format == FileFormat::Value)
+            && !self.books.layout.is_keyed()
+            && self.books.layout.filter.is_none();
+        let mut reading = self.plan.reading(self.job, wanted.stretches.clone(), !is_bare_copy);
         reading.paced = self.job.limit.rate.is_some();
         let screen = Screen::new(self.job, self.books, &wanted, control);
-        let feeder = Feeder::new(self.job, self.books, wanted, schedule.rules.sink.batch_bytes, read, control);
+        let feeder = Feeder::new(self.books, wanted, &courier, rules.sink.batch_bytes, read);
         let feed = async {
             let (feeder, coverage) = match cargo {
                 Some(cargo) => {

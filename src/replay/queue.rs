@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::job::Order;
+use crate::delivery::Order;
 use crate::record::{Batch, Chunk, Item};
 
 /// Equal for records that must arrive in offset order. The state database stores it.
@@ -32,15 +32,21 @@ pub struct Queue {
 impl Queue {
     pub fn push(&mut self, chunk: &Arc<Chunk>, indexes: Vec<usize>, order: Order) {
         let mut free = VecDeque::new();
-        for index in indexes {
-            match lane(order, chunk.item(index)).map(|lane| self.lanes.entry(lane)) {
-                None => free.push_back(index),
-                Some(Entry::Occupied(lane)) => lane.into_mut().push_back((chunk.clone(), index)),
+        let lanes: Vec<_> = indexes.into_iter().map(|index| (lane(order, chunk.item(index)), index)).collect();
+        for run in lanes.chunk_by(|(one, _), (next, _)| one == next) {
+            let indexes = run.iter().map(|(_, index)| *index);
+            let waiting = match run[0].0.map(|lane| self.lanes.entry(lane)) {
+                None => {
+                    free.extend(indexes);
+                    continue;
+                }
+                Some(Entry::Occupied(lane)) => lane.into_mut(),
                 Some(Entry::Vacant(lane)) => {
                     self.ready.push_back(*lane.key());
-                    lane.insert(VecDeque::from([(chunk.clone(), index)]));
+                    lane.insert(VecDeque::with_capacity(run.len()))
                 }
-            }
+            };
+            waiting.extend(indexes.map(|index| (chunk.clone(), index)));
         }
         if !free.is_empty() {
             self.free.push_back((chunk.clone(), free));

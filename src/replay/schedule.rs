@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use super::feed::Load;
 use super::queue::{Queue, lane};
 use crate::control::Control;
+use crate::delivery::{Answer, Order, Outcome, Preferences};
 use crate::error::{Error, ErrorKind, Result};
-use crate::job::{Errors, Order};
+use crate::job::Errors;
 use crate::limit::backoff;
 use crate::record::{Batch, Chunk, Fate, Item};
-use crate::sink::{Answer, Outcome, Preferences};
 use crate::state::{News, SetAside, Settled};
 use crate::words;
 
@@ -67,7 +67,7 @@ struct Open {
     reached: Vec<i64>,
 }
 
-pub struct Schedule {
+pub struct Scheduler {
     pub rules: Rules,
     queue: Queue,
     /// Tasks that have been answered and have more to do.
@@ -85,7 +85,7 @@ pub struct Schedule {
     warned_at: Option<Instant>,
 }
 
-impl Schedule {
+impl Scheduler {
     pub fn new(rules: Rules, blocked: HashMap<u64, i64>, control: Control) -> Self {
         let (queue, returned, open, news, last_failure) = Default::default();
         Self {
@@ -105,9 +105,10 @@ impl Schedule {
     }
 
     pub fn has_room(&self) -> bool {
+        // A few batches on there is another partition, unless there is only one.
+        let most = if self.rules.sink.partitions_apart { 4 * self.rules.sink.batch_bytes } else { MOST_OPEN_BYTES };
         !self.queue.has_ready()
-            && self.open.iter().filter(|open| open.unsettled > 0).map(|open| open.bytes).sum::<usize>()
-                < MOST_OPEN_BYTES
+            && self.open.iter().filter(|open| open.unsettled > 0).map(|open| open.bytes).sum::<usize>() < most.max(1)
     }
 
     pub fn unsettled(&self) -> usize {
@@ -166,8 +167,13 @@ impl Schedule {
             self.count_settled(&chunk, 1);
             false
         });
-        // One whole batch at a time is in order as it is.
-        self.queue.push(&chunk, indexes, if sink.atomic && sink.concurrency == 1 { Order::None } else { sink.order });
+        let order = match sink {
+            Preferences { partitions_apart: true, .. } => Order::Partition,
+            // One whole batch at a time is in order as it is.
+            Preferences { atomic: true, concurrency: 1, .. } => Order::None,
+            _ => sink.order,
+        };
+        self.queue.push(&chunk, indexes, order);
         self.count_settled(&chunk, 0);
     }
 
@@ -200,7 +206,11 @@ impl Schedule {
         let (batch, lanes) = self.queue.take(
             Some(allowed as usize).filter(|most| *most > 0)?,
             self.rules.sink.batch_bytes,
-            if self.rules.sink.atomic { usize::MAX } else { 1 },
+            if self.rules.sink.atomic || self.rules.sink.partitions_apart && self.rules.sink.order == Order::None {
+                usize::MAX
+            } else {
+                1
+            },
         )?;
         self.spent += batch.len() as u64;
         Some(Task {

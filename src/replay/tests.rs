@@ -6,11 +6,11 @@ use std::sync::Arc;
 use proptest::prelude::*;
 
 use super::feed::Load;
-use super::schedule::{Rules, Schedule, Task};
+use super::schedule::{Rules, Scheduler, Task};
 use crate::control::Control;
-use crate::job::{Errors, Order};
+use crate::delivery::{Answer, Order, Outcome, Preferences};
+use crate::job::Errors;
 use crate::record::{Chunk, Fate, OffsetSet, Record};
-use crate::sink::{Answer, Outcome, Preferences};
 use crate::state::Settled;
 
 const RECORDS: i64 = 60;
@@ -45,7 +45,7 @@ proptest! {
     ) {
         let sink = Preferences { batch, concurrency, atomic, order: Order::Key, ..Preferences::default() };
         let rules = Rules { sink,  errors: Errors { max_failed: 100, retries: 1_000 }, max_applied, puts_off_trouble: false };
-        let (mut schedule, mut random) = (Schedule::new(rules, HashMap::new(), Control::default()), fastrand::Rng::with_seed(seed));
+        let (mut schedule, mut random) = (Scheduler::new(rules, HashMap::new(), Control::default()), fastrand::Rng::with_seed(seed));
         let (mut in_flight, mut applied, mut settled) = (Vec::<Task>::new(), Vec::new(), BTreeMap::new());
         let mut loads = (0..RECORDS).step_by(15).map(|start| load(start..start + 15)).peekable();
         loop {

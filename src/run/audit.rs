@@ -13,7 +13,7 @@ use crate::reconcile::{Audit, Comparison};
 use crate::replay::DeadLetters;
 use crate::report::{Report, ReportDir, Sheets};
 use crate::sink;
-use crate::state::{Journal, Settled, State};
+use crate::state::Journal;
 use crate::words::count;
 
 /// What a run would do. Unless `quick`, it reads the window and counts what is booked and what is missing.
@@ -24,8 +24,7 @@ pub async fn plan(job: &Job, quick: bool, options: &Options, control: &Control) 
     let mut draft = Draft::new(&at, "plan", &planned.plan);
     draft.report.notices = std::mem::take(&mut planned.notes);
     if job.delivers() {
-        let mut state = State::at(options.state.as_ref())?;
-        let has_state = state.open_existing().await?;
+        let (mut state, has_state) = options.open_state().await?;
         let last = if has_state { state.last_run(&at.identity()).await? } else { None };
         let unfinished = last.filter(|run| run.status.is_resumable());
         sink::build(job, &at.cluster, &at.books, &planned.sample.effects)?
@@ -84,7 +83,7 @@ pub async fn reconcile(job: &Job, options: &Options, control: &Control) -> Resul
         ));
     }
     let planned = control.until_stopped(at.plan(Purpose::Audit, control)).await?;
-    let declined = declined(&at, &planned, options).await?;
+    let declined = at.declined(&planned.plan, options).await?;
     let dir = options.report_dir.as_deref().map(ReportDir::prepare).transpose()?;
     let (mut draft, mut sheets) = (Draft::new(&at, "reconcile", &planned.plan), at.sheets(dir.as_ref(), false)?);
     draft.report.context.note = options.note.clone();
@@ -97,19 +96,8 @@ pub async fn reconcile(job: &Job, options: &Options, control: &Control) -> Resul
         }
     }
     let mut report = draft.conclude();
-    summary::file(&mut report, dir.as_ref(), sheets);
+    summary::write_files(&mut report, dir.as_ref(), sheets);
     Ok(report)
-}
-
-/// What the business declined in the last run: no row is expected for those. The SQL sink declines nothing.
-async fn declined(at: &Connected, planned: &Planned, options: &Options) -> Result<Journal> {
-    if !at.job.delivers() || at.job.claims() {
-        return Ok(Journal::default());
-    }
-    let mut state = State::at(options.state.as_ref())?;
-    let last = if state.open_existing().await? { state.last_run_with_journal(&at.identity()).await? } else { None };
-    let last = last.filter(|(run, _)| planned.plan.has_slots_of(&run.frozen.plan));
-    Ok(last.map(|(_, journal)| journal.only(Settled::Declined)).unwrap_or_default())
 }
 
 async fn compare(

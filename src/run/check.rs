@@ -82,7 +82,7 @@ impl Check<'_> {
             None => {
                 self.list_journal(sheets)?;
                 if !self.at.books.has_tables() {
-                    draft.evidence.unsettled = self.journal.union(&[Settled::Failed, Settled::InDoubt]).len();
+                    draft.evidence.unsettled = self.journal.troubled().len();
                 }
                 // No key came twice and none failed, or there would have been a survey.
                 if self.at.books.layout.is_keyed() && coverage.is_some() {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::Options;
 use crate::books::{Books, Purpose};
 use crate::control::Control;
 use crate::error::Result;
@@ -88,6 +89,15 @@ impl Connected {
     ) -> Result<Index> {
         let reading = plan.reading(&self.job, stretches, self.books.layout.decoder.wants_headers);
         Index::read(reading, &self.cluster, &self.books, most_misses, control).await
+    }
+
+    /// The SQL sink declines nothing.
+    pub async fn declined(&self, plan: &Plan, options: &Options) -> Result<Journal> {
+        if !self.job.delivers() || self.job.claims() {
+            return Ok(Journal::default());
+        }
+        let (mut state, exists) = options.open_state().await?;
+        if exists { state.declined(&self.identity(), plan).await } else { Ok(Journal::default()) }
     }
 
     pub fn comparison<'a>(&'a self, journal: &'a Journal) -> Comparison<'a> {

@@ -25,7 +25,7 @@ pub(super) struct Delivered {
 impl Run {
     /// Replays and reconciles. An error means that nothing was written; any later failure is in the report.
     pub async fn execute(mut self, control: &Control) -> Result<Report> {
-        if self.options.workers.is_some() {
+        if self.options.workers {
             return workers::work(self, control).await;
         }
         let (dir, guards) = (self.report_dir()?, Guards::new(&self.at.job, &self.at.cluster)?);
@@ -96,7 +96,7 @@ impl Run {
             (if matches!(self.choice.mode, Mode::Retry { .. }) { "retry" } else { "run" }, Sheets::default());
         let mut draft = Draft::new(&self.at, command, &self.choice.run.frozen.plan);
         draft.nearest.add(self.choice.sample.nearest);
-        draft.report.records = Some(self.records(survey.as_ref()));
+        draft.report.records = Some(self.records(survey.as_ref(), matches!(ending, Ok(Ending::Complete(_)))));
         let check =
             Check { at: &self.at, frozen: &self.choice.run.frozen, journal: &self.choice.journal, dir: dir.as_ref() };
         let is_finished = check.run(ending, survey, &mut draft, &mut sheets, control).await.unwrap_or_else(|error| {
@@ -121,7 +121,7 @@ impl Run {
             report.timeline = tenure.timeline();
         }
         report.caveats.extend(group.close(report.exit_code == 0 && !self.options.keep_group).await);
-        summary::file(&mut report, dir.as_ref(), sheets);
+        summary::write_files(&mut report, dir.as_ref(), sheets);
 
         let run = &mut self.choice.run;
         run.status = if is_finished { Status::Finished } else { Status::Unfinished };
@@ -171,7 +171,7 @@ impl Run {
         }
     }
 
-    fn records(&self, survey: Option<&Survey>) -> Records {
+    fn records(&self, survey: Option<&Survey>, is_complete: bool) -> Records {
         let settled = |outcome| self.choice.journal.of(outcome).len();
         let [applied, declined, failed, in_doubt] =
             [Settled::Applied, Settled::Declined, Settled::Failed, Settled::InDoubt].map(settled);
@@ -186,6 +186,8 @@ impl Run {
             (records.filtered, records.repeated) = (index.contents.filtered, audit.repeated);
             records.already_applied += audit.already_applied;
             records.pending = audit.wanted.without(&self.choice.journal.union(&Settled::ALL)).len();
+        } else if !is_complete {
+            records.pending = self.likely_left();
         }
         let counts = [
             records.filtered,

@@ -18,7 +18,7 @@ use crate::plan::Plan;
 use crate::reconcile::Index;
 use crate::record::{Cell, Form, Position, Projection, Record, Role, Row, Scratch};
 use crate::report::{Finding, Sheets};
-use crate::state::{Journal, Settled, State};
+use crate::state::Settled;
 
 const MOST_RECORDS: usize = 100;
 const MOST_RUNS: usize = 20;
@@ -159,7 +159,8 @@ pub async fn explain(job: &Job, key: &str, options: &Options, control: &Control)
     }
     let (positions, mut records): (Vec<_>, Vec<_>) =
         finder.found.into_iter().map(|(at, record)| (at, Told { record, history: Vec::new() })).unzip();
-    let journal = tell_history(&at, &plan, &positions, &mut records, options).await?;
+    tell_history(&at, &plan, &positions, &mut records, options).await?;
+    let journal = at.declined(&plan, options).await?;
     let mut findings = Vec::new();
     if at.books.has_tables() {
         let only = |(slot, stretch): (usize, &crate::kafka::Stretch)| {
@@ -190,18 +191,14 @@ async fn whole_rows(table: &KeyedTable, key: Row<'_>) -> Result<Vec<IndexMap<Str
     Ok(rows.iter().map(named).collect())
 }
 
-/// Returns what the latest run declined, for which no row is expected.
 async fn tell_history(
     at: &Connected,
     plan: &Plan,
     positions: &[Position],
     records: &mut [Told],
     options: &Options,
-) -> Result<Journal> {
-    let (mut state, mut declined) = (State::at(options.state.as_ref())?, Journal::default());
-    if !state.open_existing().await? {
-        return Ok(declined);
-    }
+) -> Result<()> {
+    let (mut state, true) = options.open_state().await? else { return Ok(()) };
     for run in state
         .recent_runs(&at.identity(), MOST_RUNS)
         .await?
@@ -226,9 +223,6 @@ async fn tell_history(
             };
             told.history.extend(journal.outcome(theirs).map(attempt));
         }
-        if plan.has_slots_of(&run.frozen.plan) {
-            declined = journal.only(Settled::Declined);
-        }
     }
-    Ok(declined)
+    Ok(())
 }

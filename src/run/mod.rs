@@ -7,7 +7,8 @@ mod choice;
 mod connected;
 mod execute;
 mod explain;
-
+mod history;
+mod migrate;
 mod notify;
 mod passes;
 mod peek;
@@ -25,12 +26,14 @@ use std::path::PathBuf;
 pub use self::audit::{plan, reconcile};
 pub use self::backfill::Backfill;
 pub use self::explain::{Attempt, Story, Told, explain};
+pub use self::history::{runs, stored_report};
+pub use self::migrate::{migrate, migration};
 pub use self::peek::{Peeked, peek};
 pub use self::prepare::Run;
-pub use self::steer::{JobStatus, runs, status, steer, stored_report};
-use crate::error::{Error, Result};
-use crate::job::{Job, OWN_TABLE};
-use crate::sql::{Access, DatabaseUrl, Session};
+pub use self::steer::{JobStatus, status, steer};
+use crate::error::Result;
+use crate::sql::DatabaseUrl;
+use crate::state::State;
 
 /// What the command line can say beyond the job.
 #[derive(Debug, Clone, Default)]
@@ -43,8 +46,8 @@ pub struct Options {
     pub resume: bool,
     /// Stops after so many applied records, and reconciles those.
     pub canary: Option<u64>,
-    /// Shares the run with other processes. The number is what is meant to be started; more may join, and fewer will do.
-    pub workers: Option<std::num::NonZeroU32>,
+    /// Shares the run with other processes, however many come.
+    pub workers: bool,
     /// Keeps the replay group after a success.
     pub keep_group: bool,
     /// Goes into the report.
@@ -53,21 +56,11 @@ pub struct Options {
     pub report_dir: Option<PathBuf>,
 }
 
-fn claims_url(job: &Job) -> Result<&DatabaseUrl> {
-    let url = job.idempotency.as_ref().and_then(|spec| spec.url.as_ref());
-    url.ok_or_else(|| {
-        Error::job(format!("the job names no database for {OWN_TABLE}"), "Add `url` under [idempotency].")
-    })
-}
-
-/// The statement that creates `kreplay_idempotency` in the job's database.
-pub fn migration(job: &Job) -> Result<&'static str> {
-    Ok(claims_url(job)?.engine.dialect().own_table_ddl())
-}
-
-/// Creates `kreplay_idempotency` in the job's database unless it is there, and says where that is.
-pub async fn migrate(job: &Job) -> Result<&DatabaseUrl> {
-    let url = claims_url(job)?;
-    let created = Session::new(url, Access::Business).query(migration(job)?.to_owned(), &mut |_| ()).await;
-    created.map(|()| url).map_err(|error| error.while_doing(&format!("create {OWN_TABLE}"), url))
+impl Options {
+    /// The state database, and whether it exists. This does not create it.
+    async fn open_state(&self) -> Result<(State, bool)> {
+        let mut state = State::at(self.state.as_ref())?;
+        let exists = state.open_existing().await?;
+        Ok((state, exists))
+    }
 }

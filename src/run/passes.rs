@@ -8,7 +8,6 @@ use crate::control::Control;
 use crate::error::Result;
 use crate::kafka::Commits;
 use crate::replay::{Ending, FirstSight, Replay, Wanted};
-use crate::state::Settled;
 
 impl Run {
     pub(super) async fn deliver(
@@ -23,7 +22,7 @@ impl Run {
         }
         if let Some(wanted) = self.head_start() {
             let ending = self.replay(wanted, commits, control).await?;
-            let has_failures = !self.choice.journal.union(&[Settled::Failed, Settled::InDoubt]).is_empty();
+            let has_failures = !self.choice.journal.troubled().is_empty();
             if matches!(ending, Ending::Stopped) || matches!(ending, Ending::Complete(_)) && !has_failures {
                 return Ok(ending);
             }
@@ -61,10 +60,7 @@ impl Run {
 
     fn is_at_full_speed(&self) -> bool {
         let limit = &self.at.job.limit;
-        limit.rate.is_none()
-            && limit.bytes_per_second.is_none()
-            && limit.max_applied.is_none()
-            && self.options.workers.is_none()
+        limit.rate.is_none() && limit.bytes_per_second.is_none() && limit.max_applied.is_none() && !self.options.workers
     }
 
     /// At full speed the SQL sink's rows go straight from the survey, in key order, which a database loads faster. That
@@ -87,7 +83,9 @@ impl Run {
             && self.options.report_dir.is_none()
             && self.choice.mode == Mode::New
             && at.books.layout.is_keyed()
-            && !at.books.has_tables();
+            && !at.books.has_tables()
+            // A record that lacks one of the sink's values would be set aside although it may be a repeat.
+            && at.books.layout.effect.fields.is_empty();
         let first_sight = may.then(|| FirstSight::for_about(plan.likely_records())).flatten()?;
         Some(Wanted { first_sight: Some(first_sight), ..self.wanted(plan.stretches.clone(), None) })
     }

@@ -42,14 +42,17 @@ impl Run {
         let mut job = job.clone();
         job.limit.max_applied = job.limit.max_applied.into_iter().chain(options.canary).min();
         let job = &job;
+        if !job.delivers() {
+            return Err(sink::no_sink());
+        }
         check_schedule(job)?;
-        if options.workers.is_some() {
+        if options.workers {
             workers::check(job, state.url(), mode)?;
         }
-        let at = Connected::open(job, if job.delivers() { Purpose::Deliver } else { Purpose::Audit }).await?;
+        let at = Connected::open(job, Purpose::Deliver).await?;
         let (has_state, mut crew, mut last) = (state.open_existing().await?, None, None);
         if has_state {
-            crew = state.await_vacancy(&at.identity(), options.workers.is_some()).await?;
+            crew = state.await_vacancy(&at.identity(), options.workers).await?;
             last = state.last_run_with_journal(&at.identity()).await?;
         }
         let absent = |what: &str| {
@@ -82,13 +85,18 @@ impl Run {
         Ok(Self { at, options, state, choice, sink, dead_letters })
     }
 
+    /// The records that are not settled, judged by the offsets alone.
+    pub(super) fn likely_left(&self) -> u64 {
+        let Choice { run, journal, .. } = &self.choice;
+        run.frozen.plan.likely_records().saturating_sub(journal.union(&Settled::ALL).len())
+    }
+
     /// The quick plan, to show before asking.
     pub fn plan(&self) -> Report {
-        let Choice { mode, run, journal, notices, .. } = &self.choice;
+        let Choice { mode, run, notices, .. } = &self.choice;
         let mut draft = Draft::new(&self.at, "plan", &run.frozen.plan);
         if !matches!(mode, Mode::Retry { .. }) {
-            let left = run.frozen.plan.likely_records().saturating_sub(journal.union(&Settled::ALL).len());
-            draft.estimate(left.min(self.at.job.limit.max_applied.unwrap_or(u64::MAX)), false);
+            draft.estimate(self.likely_left().min(self.at.job.limit.max_applied.unwrap_or(u64::MAX)), false);
         }
         draft.report.context.note = run.frozen.note.clone();
         Report { group: Some(run.group.clone()), notices: notices.clone(), ..draft.report }
@@ -105,7 +113,7 @@ impl Run {
         }
         self.sink.open(journal.sink_mark.as_deref()).await?;
         let mark = self.sink.mark();
-        if mark.is_some() && self.options.workers.is_some() {
+        if mark.is_some() && self.options.workers {
             return Err(workers::unshareable_sink());
         }
         run.status = Status::Running;

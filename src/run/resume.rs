@@ -20,7 +20,7 @@ const STRAGGLER_AGE: SignedDuration = SignedDuration::from_mins(10);
 /// Whether `run` picks this one up, rather than start another.
 pub(super) fn goes_on(at: &Connected, (run, journal): &Last, options: &Options) -> bool {
     // With the SQL sink a new run does no harm. With another, it would send again what was just sent.
-    let is_straggler = options.workers.is_some()
+    let is_straggler = options.workers
         && !at.job.claims()
         && Fingerprint::of(&at.job) == run.frozen.fingerprint
         && run.frozen.workers_ended_at.is_some_and(|end| at.started_at.duration_since(end) < STRAGGLER_AGE);

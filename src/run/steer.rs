@@ -1,4 +1,4 @@
-//! The commands that need only the state database: watching and steering a job, and its history.
+//! Watching and steering a job, through the state database alone.
 
 use std::time::{Duration, Instant};
 
@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::Options;
 use crate::control::Live;
 use crate::error::{Error, ErrorKind, Result};
-use crate::report::Report;
+
 use crate::state::{LeaseRow, RunSummary, State, Steer};
 use crate::words;
 
@@ -34,12 +34,6 @@ pub struct JobStatus {
     pub state: String,
 }
 
-async fn open(options: &Options) -> Result<(State, bool)> {
-    let mut state = State::at(options.state.as_ref())?;
-    let exists = state.open_existing().await?;
-    Ok((state, exists))
-}
-
 async fn lease(state: &mut State, job: &str) -> Result<Option<LeaseRow>> {
     let mut leases = state.leases(job).await?;
     if leases.len() > 1 {
@@ -58,24 +52,9 @@ async fn lease(state: &mut State, job: &str) -> Result<Option<LeaseRow>> {
     Ok(leases.pop())
 }
 
-/// Past and present runs, newest first; of one job, if it is named.
-pub async fn runs(job: Option<&str>, options: &Options) -> Result<Vec<RunSummary>> {
-    let (mut state, exists) = open(options).await?;
-    if exists { state.runs(job, None).await } else { Ok(Vec::new()) }
-}
-
-/// The stored report of a run; by default, of the latest that has one.
-pub async fn stored_report(job: &str, run: Option<&str>, options: &Options) -> Result<Report> {
-    let (mut state, exists) = open(options).await?;
-    let report = if exists { state.report(job, run).await? } else { None };
-    let which = run.map_or("no run".into(), |run| format!("no run {run}"));
-    let remedy = "`kreplay runs` lists the runs; check --state. A run has a report once it has ended or stopped.";
-    report.ok_or_else(|| Error::refused(format!("job {job} has {which} with a report in {}", state.url()), remedy))
-}
-
 /// How the job is doing, or how it last ended.
 pub async fn status(job: &str, options: &Options) -> Result<JobStatus> {
-    let (mut state, exists) = open(options).await?;
+    let (mut state, exists) = options.open_state().await?;
     let row = if exists { lease(&mut state, job).await? } else { None };
     let last_run = if exists && row.is_none() { state.runs(Some(job), Some(1)).await?.pop() } else { None };
     let (holder, live) = row.map(|row| (row.holder, row.live)).unzip();
@@ -91,7 +70,7 @@ pub async fn status(job: &str, options: &Options) -> Result<JobStatus> {
 
 /// Asks something of the running job, and waits until it has heard.
 pub async fn steer(job: &str, steer: Steer, options: &Options) -> Result<JobStatus> {
-    let (mut state, exists) = open(options).await?;
+    let (mut state, exists) = options.open_state().await?;
     let Some(row) = (if exists { lease(&mut state, job).await? } else { None }) else {
         let remedy =
             "Check the job's name, and that --state is the one that the run uses. `kreplay runs` lists the runs there.";

@@ -38,7 +38,7 @@ pub(super) fn records(contents: &Contents, audit: &Audit) -> Records {
 }
 
 /// Writes the report's files. A report that was asked for and is not there must not look like success.
-pub(super) fn file(report: &mut Report, dir: Option<&ReportDir>, sheets: Sheets) {
+pub(super) fn write_files(report: &mut Report, dir: Option<&ReportDir>, sheets: Sheets) {
     if let Some(Err(error)) = dir.map(|dir| dir.write(report, sheets)) {
         report.caveats.push(format!("The report's files are missing: {error}."));
         report.exit_code = report.exit_code.max(1);

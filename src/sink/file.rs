@@ -163,6 +163,7 @@ impl Sink for FileSink {
     fn preferences(&self) -> Preferences {
         Preferences {
             batch: self.batch,
+            batch_bytes: 4 * WRITE_BYTES,
             deadline: None,
             order: Order::None,
             atomic: true,

@@ -10,14 +10,17 @@ use super::{Answer, Order, Outcome, Preferences, Sink};
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::{Job, KafkaSpec, Target, is_topic_name};
 use crate::kafka::{Cluster, Outgoing, Publisher};
-use crate::record::{Batch, Item, Kind};
+use crate::record::{Batch, Item};
 use crate::words;
 
 pub struct KafkaSink(Arc<Shared>);
 
 struct Shared {
     spec: KafkaSpec,
-    publisher: Publisher,
+    /// Asks about topics.
+    publisher: Arc<Publisher>,
+    /// A publisher takes one batch at a time, so there come to be as many as batches in flight.
+    idle: Mutex<Vec<Arc<Publisher>>>,
     batch: usize,
     source_cluster: String,
     last_source_partition: i32,
@@ -31,9 +34,11 @@ const REMEDY: &str = "Create the topic, or correct the sink. kreplay never creat
 
 impl KafkaSink {
     pub fn new(job: &Job, spec: &KafkaSpec, source: &Cluster) -> Result<Self> {
+        let publisher = Arc::new(Publisher::new(&spec.cluster)?);
         Ok(Self(Arc::new(Shared {
             spec: spec.clone(),
-            publisher: Publisher::new(&spec.cluster)?,
+            idle: Mutex::new(vec![publisher.clone()]),
+            publisher,
             batch: job.limit.batch.unwrap_or(50_000),
             source_cluster: source.id.clone(),
             last_source_partition: match &job.source.partitions {
@@ -70,54 +75,62 @@ impl Shared {
             .then(|| format!("topic {topic} has no partition {needed}, which partitioning = \"same\" needs"))
     }
 
-    /// Where a record goes, or why it can go nowhere.
+    /// The topic that a record goes to, or why it can go nowhere.
     fn route<'a>(
         &'a self,
         item: Item<'a>,
         topics: &mut BTreeMap<String, Result<i32, String>>,
-    ) -> Result<Result<Outgoing<'a>, String>> {
-        let (record, named) = (item.record(), item.selected().effect.cell(0));
+    ) -> Result<Result<&'a str, String>> {
         let topic = match &self.spec.target {
-            Target::Topic(topic) => topic,
-            Target::From(selector) if named.kind == Kind::Null => {
-                return Ok(Err(format!("{selector} is absent or null")));
-            }
-            Target::From(_) => str::from_utf8(named.bytes).unwrap_or("(not UTF-8)"),
+            // The preflight has passed it.
+            Target::Topic(topic) => return Ok(Ok(topic)),
+            Target::From(selector) => match item.selected().effect.cell(0).non_null() {
+                Some(name) => str::from_utf8(name).unwrap_or("(not UTF-8)"),
+                None => return Ok(Err(format!("{selector} is absent or null"))),
+            },
         };
         let described = match topics.get(topic) {
             Some(described) => described.clone(),
             None => topics.entry(topic.to_owned()).or_insert(self.describe(topic)?).clone(),
         };
-        let routed = described
-            .and_then(|partitions| self.too_few_partitions(topic, partitions, record.partition).map_or(Ok(()), Err));
-        let partition = self.spec.same_partition.then_some(record.partition);
-        Ok(routed.map(|()| Outgoing {
-            record,
-            topic,
-            partition,
-            keep_timestamp: self.spec.keep_timestamp,
-            reason: None,
-        }))
+        let needed = item.record().partition;
+        Ok(described.and_then(|partitions| self.too_few_partitions(topic, partitions, needed).map_or(Ok(topic), Err)))
+    }
+
+    fn route_all<'a>(&'a self, batch: &'a Batch) -> Result<Vec<Result<&'a str, String>>> {
+        let mut topics = self.topics.lock().unwrap_or_else(PoisonError::into_inner);
+        let routes = batch.items().map(|item| self.route(item, &mut topics)).collect::<Result<Vec<_>>>()?;
+        let strays = routes.iter().filter(|route| route.is_err()).count();
+        let strays = self.strays.fetch_add(strays, Ordering::Relaxed) + strays;
+        // Where many records name one topic, and it is no target, the job is wrong rather than the records.
+        match &topics.values().take(2).collect::<Vec<_>>()[..] {
+            [Err(reason)] if strays >= 10 => Err(Error::new(ErrorKind::Sink, reason.clone(), REMEDY)),
+            _ => Ok(routes),
+        }
     }
 
     fn deliver(&self, batch: &Batch) -> Result<Answer> {
-        let mut topics = self.topics.lock().unwrap_or_else(PoisonError::into_inner);
-        let (mut outcomes, mut outgoing) = (vec![Outcome::Applied; batch.len()], Vec::with_capacity(batch.len()));
-        for (number, item) in batch.items().enumerate() {
-            match self.route(item, &mut topics)? {
-                Ok(routed) => outgoing.push((number, routed)),
-                Err(reason) => outcomes[number] = Outcome::Rejected(reason),
-            }
-        }
-        let strays =
-            self.strays.fetch_add(batch.len() - outgoing.len(), Ordering::Relaxed) + batch.len() - outgoing.len();
-        // Where many records name one topic, and it is no target, the job is wrong rather than the records.
-        if let [Err(reason)] = &topics.values().take(2).collect::<Vec<_>>()[..]
-            && strays >= 10
-        {
-            return Err(Error::new(ErrorKind::Sink, reason.clone(), REMEDY));
-        }
-        let refusals = self.publisher.publish(outgoing.into_iter());
+        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let spare = idle().pop();
+        let publisher = spare.map_or_else(|| Publisher::new(&self.spec.cluster).map(Arc::new), Ok)?;
+        let answer = self.publish(&publisher, batch);
+        idle().push(publisher);
+        answer
+    }
+
+    fn publish(&self, publisher: &Publisher, batch: &Batch) -> Result<Answer> {
+        let routes = self.route_all(batch)?;
+        let outgoing = batch.items().zip(&routes).enumerate().filter_map(|(number, (item, route))| {
+            let (record, topic) = (item.record(), *route.as_ref().ok()?);
+            let partition = self.spec.same_partition.then_some(record.partition);
+            Some((
+                number,
+                Outgoing { record, topic, partition, keep_timestamp: self.spec.keep_timestamp, reason: None },
+            ))
+        });
+        let refusals = publisher.publish(outgoing);
+        let mut outcomes: Vec<_> =
+            routes.into_iter().map(|route| route.map_or_else(Outcome::Rejected, |_| Outcome::Applied)).collect();
         for refusal in &refusals {
             let is_unknown = refusal.may_be_written && !refusal.blames_a_record();
             outcomes[refusal.number] = if is_unknown {
@@ -131,18 +144,19 @@ impl Shared {
             None => Ok(Answer::Each(outcomes)),
             Some(refusal) if refusal.blames_a_record() => Ok(Answer::Split(refusal.code.to_string())),
             // The client has done the retrying.
-            Some(refusal) => Err(self.publisher.failure("write", refusal.code)),
+            Some(refusal) => Err(publisher.failure("write", refusal.code)),
         }
     }
 }
 
 #[async_trait]
 impl Sink for KafkaSink {
-    /// One batch at a time keeps each partition in order.
     fn preferences(&self) -> Preferences {
         Preferences {
             batch: self.0.batch,
-            batch_bytes: 6 << 20,
+            // While one batch is compressed and acknowledged, the next is queued.
+            concurrency: 2,
+            partitions_apart: true,
             order: Order::None,
             deadline: None,
             ..Preferences::default()

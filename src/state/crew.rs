@@ -51,7 +51,7 @@ pub(crate) struct Share {
 
 /// What there is to do in some partitions.
 #[derive(Debug, Default)]
-pub(crate) struct Task {
+pub(crate) struct Assignment {
     pub wanted: OffsetSet,
     pub doubtful: OffsetSet,
     /// By slot, the checkpoint once it is done.
@@ -182,15 +182,15 @@ impl State {
         self.update_lease("stage = ?", &[stage.name()], "").await
     }
 
-    /// The first reason stands, unless a failure follows a mere stop.
+    /// The first reason stands. The operator's `stop` gives none, so a failure after it is kept.
     pub async fn stop_all(&mut self, why: &Error) -> Result<()> {
         let condition =
-            if why.kind == crate::ErrorKind::Interrupted { "AND stopped = 0" } else { "AND failure IS NULL" };
+            if why.kind == crate::error::ErrorKind::Interrupted { "AND stopped = 0" } else { "AND failure IS NULL" };
         self.update_lease("stopped = 1, orders = orders + 1, failure = ?", &[&to_json(why)?], condition).await
     }
 
     /// Offers each partition that has records to deliver.
-    pub async fn share_out(&mut self, run: &str, task: &Task, checkpoint: &[i64]) -> Result<()> {
+    pub async fn share_out(&mut self, run: &str, task: &Assignment, checkpoint: &[i64]) -> Result<()> {
         for (slot, (checkpoint, end)) in
             checkpoint.iter().zip(&task.ends).enumerate().filter(|(slot, _)| task.wanted.len_in(*slot) > 0)
         {
@@ -227,10 +227,10 @@ impl State {
     }
 
     /// Of the shares that this worker has. In other partitions `ends` is the checkpoint given.
-    pub async fn task(&mut self, run: &str, checkpoint: &[i64]) -> Result<Task> {
+    pub async fn task(&mut self, run: &str, checkpoint: &[i64]) -> Result<Assignment> {
         const QUERY: &str =
             "SELECT slot, end_offset, wanted, doubtful FROM kreplay_shares WHERE run = ? AND worker = ?";
-        let mut task = Task { ends: checkpoint.to_vec(), ..Task::default() };
+        let mut task = Assignment { ends: checkpoint.to_vec(), ..Assignment::default() };
         for [slot, end, wanted, doubtful] in self.rows(QUERY, &[run, &self.worker()?]).await? {
             *task
                 .ends

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 
-use super::{State, to_json};
+use super::{Identity, State, to_json};
 use crate::error::{Error, Result};
+use crate::plan::Plan;
 use crate::record::{Cell, Chunk, Item, OffsetSet, Position, Record, Row, number};
 use crate::sql::{Engine, Sql};
 
@@ -97,15 +98,25 @@ impl Journal {
         all
     }
 
-    /// As if nothing else had happened.
-    pub fn only(&self, outcome: Settled) -> Self {
-        let mut journal = Self::default();
-        journal.settled[outcome as usize] = self.of(outcome).clone();
-        journal
+    /// What failed or is in doubt.
+    pub fn troubled(&self) -> OffsetSet {
+        self.union(&[Settled::Failed, Settled::InDoubt])
+    }
+
+    /// Keeps only declines: those of a later run, and those here that it did not overturn.
+    fn follow_declines(&mut self, later: &Self) {
+        let declined = &mut self.settled[Settled::Declined as usize];
+        declined.remove(&later.union(&Settled::ALL));
+        declined.add(later.of(Settled::Declined));
     }
 
     pub fn outcome(&self, at: Position) -> Option<Settled> {
         Settled::ALL.into_iter().find(|outcome| self.of(*outcome).contains(at))
+    }
+
+    /// A kill can leave a record's row behind without its outcome, and the resume may then apply it.
+    fn is_set_aside(&self, at: Position) -> bool {
+        matches!(self.outcome(at), Some(Settled::Declined | Settled::Failed | Settled::InDoubt))
     }
 
     fn note(&mut self, at: Position, reason: String, lane: Option<u64>) {
@@ -134,7 +145,24 @@ fn insert_sets(sql: &mut Sql, run: &str, settled: &[OffsetSet; 6], reopened: &Of
     Ok(())
 }
 
+fn delete_set_aside(sql: &mut Sql, run: &str, Position { slot, offset }: Position) {
+    let delete = format!("DELETE FROM kreplay_set_aside WHERE run = ? AND slot = {slot} AND record_offset = {offset};");
+    sql.with(&delete, &[Cell::text(run)]);
+}
+
 impl State {
+    /// The records of a plan that the business declined when they were last sent, in a run of any window. No row is
+    /// expected for those.
+    pub async fn declined(&mut self, identity: &Identity, plan: &Plan) -> Result<Journal> {
+        let mut declined = Journal::default();
+        for run in self.recent_runs(identity, u32::MAX as usize).await?.into_iter().rev() {
+            if plan.has_slots_of(&run.frozen.plan) {
+                declined.follow_declines(&self.journal(&run.id).await?);
+            }
+        }
+        Ok(declined)
+    }
+
     pub async fn journal(&mut self, run: &str) -> Result<Journal> {
         let run = [Cell::text(run)];
         let rows = self
@@ -170,7 +198,7 @@ impl State {
             .await
             .map_err(self.failure())?;
         let mut add_reason = |row: Row<'_>| match (number::parse(row.cell(0).bytes), number::parse(row.cell(1).bytes)) {
-            (Some(slot), Some(offset)) if journal.outcome(Position { slot, offset }).is_none() => {}
+            (Some(slot), Some(offset)) if !journal.is_set_aside(Position { slot, offset }) => {}
             (Some(slot), Some(offset)) => {
                 journal.note(
                     Position { slot, offset },
@@ -192,11 +220,9 @@ impl State {
             envelope = Record { key: None, value: None, headers: Row::default(), ..record }.envelope();
             reason += " (its bytes are too many for this state database)";
         }
+        delete_set_aside(sql, run, Position { slot, offset });
         let (run, lane) = (Cell::text(run), lane.map_or("NULL".into(), |lane| lane.cast_signed().to_string()));
-        sql.with(
-            &format!("DELETE FROM kreplay_set_aside WHERE run = ? AND slot = {slot} AND record_offset = {offset};"),
-            &[run],
-        );
+
         sql.push("INSERT INTO kreplay_set_aside (slot, record_offset, lane, run, outcome, reason, envelope) VALUES ");
         sql.with(
             &format!("({slot}, {offset}, {lane}, ?, ?, ?, ?);"),
@@ -256,13 +282,7 @@ impl State {
     /// Makes these records unsettled again, and moves the checkpoint back before them.
     pub async fn reopen(&mut self, run: &str, records: &OffsetSet, journal: &Journal) -> Result<Journal> {
         let (mut journal, mut sql) = (journal.clone(), self.session.sql());
-        let set_aside = journal.union(&[Settled::Failed, Settled::InDoubt]).within(records);
-        for Position { slot, offset } in set_aside.iter() {
-            sql.with(
-                &format!("DELETE FROM kreplay_set_aside WHERE run = ? AND slot = {slot} AND record_offset = {offset};"),
-                &[Cell::text(run)],
-            );
-        }
+        journal.troubled().within(records).iter().for_each(|at| delete_set_aside(&mut sql, run, at));
         journal.settled.iter_mut().for_each(|set| *set = set.without(records));
         journal.reopened.add(records);
         for (slot, checkpoint) in journal.checkpoint.iter_mut().enumerate() {

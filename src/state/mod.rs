@@ -13,7 +13,7 @@ use std::cmp::Ordering;
 use sqlx::SqlSafeStr;
 use sqlx::migrate::{Migration, MigrationType, Migrator};
 
-pub(crate) use self::crew::{Board, Share, Stage, Task};
+pub(crate) use self::crew::{Assignment, Board, Share, Stage};
 pub(crate) use self::files::local_folder;
 pub(crate) use self::journal::{Journal, News, SetAside, Settled};
 pub use self::lease::Steer;

@@ -170,3 +170,17 @@ fn what_the_live_consumer_books_meanwhile_is_not_sent() {
     run.wait().verified();
     assert_eq!(service.payments(), Vec::from_iter(0..60));
 }
+
+#[test]
+fn what_runs_of_other_windows_declined_is_not_expected() {
+    let mut case = Case::new(Engine::Sqlite, 1);
+    case.topic.write((0..4).map(|n| payment(n).at(110 + 20 * n as i64)));
+    let _service =
+        checked(&mut case, |request| request.payment() % 2 == 0, |request| [200, 422][request.payment() % 2]);
+    case.set("sink.declined = [422]");
+    for edges in [[100, 140], [140, 200]] {
+        let [from, to] = edges.map(|millis| (BASE + millis).to_string());
+        case.start(&["--from", &from, "--to", &to]).wait().verified().counts("applied=1 declined=1");
+    }
+    case.json("reconcile", &[]).verified().counts("declined=2 expected=2");
+}

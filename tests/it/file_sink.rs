@@ -82,3 +82,10 @@ fn standard_output_has_only_records_and_a_key_drops_repeats() {
         "a\nb\n"
     );
 }
+
+#[test]
+fn a_canary_counts_what_it_left() {
+    let (case, _) = numbered(100);
+    case.start(&["--canary", "10"]).wait().counts("in_window=100 applied=10 pending=90");
+    assert_eq!(case.lines().len(), 10);
+}

@@ -88,7 +88,7 @@ fn d1_retries_count_towards_the_rate_and_bytes_are_limited_too() {
     let is_within = |requests: &[Request], most: usize| {
         requests.windows(most + 1).all(|run| run[most].at - run[0].at >= Duration::from_secs(1))
     };
-    assert!(is_within(&service.requests(), 840));
+    assert!(is_within(&service.requests(), 840), "{} in a second", service.busiest_second());
 
     // Key and value are at least 55 bytes, so that is 200 records a second and a burst of ten.
     let before = service.requests().len();

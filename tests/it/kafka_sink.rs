@@ -112,3 +112,28 @@ fn topic_from_sends_each_record_to_the_topic_that_it_names() {
         .says("absent or null");
     assert_eq!(targets.map(|topic| topic.read().remove(0).value), [1, 2].map(|n| payment(n).value));
 }
+
+#[test]
+fn batches_in_flight_keep_each_partition_in_order() {
+    let target = Topic::new(3, &[]);
+    let mut case = copy(Topic::new(3, &[]), &format!("topic = '{}', partitioning = 'same'", target.name));
+    let value = |n: usize| format!("{n:05} {}", "x".repeat(1_000));
+    case.topic.write((0..20_000).map(|n| Message::new(value(n)).on(n % 3)));
+    case.set("limit = { rate = 'unlimited', batch = 300, concurrency = 4 }").run().delivered().counts("applied=20000");
+    let copies = target.read();
+    for partition in 0..3 {
+        let values = copies.iter().filter(|copy| copy.partition == partition as i32).map(|copy| copy.value.clone());
+        assert!(values.eq((partition..20_000).step_by(3).map(|n| Some(value(n).into_bytes()))));
+    }
+}
+
+#[test]
+fn a_repeat_that_names_no_topic_is_only_a_repeat() {
+    let target = Topic::new(1, &[]);
+    let mut case = copy(Topic::new(1, &[]), "topic_from = 'value.topic'");
+    case.topic
+        .write([format!(r#"{{"topic":"{}"}}"#, target.name), "{".into()].map(|value| Message::new(value).key("k")));
+    case.unset(&["idempotency.key"]).set("idempotency.key = { id = 'key' }");
+    case.run().counts("in_window=2 applied=1 repeated=1 failed=0");
+    assert_eq!(target.read().len(), 1);
+}

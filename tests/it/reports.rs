@@ -81,6 +81,6 @@ fn explain_tells_a_keys_story_across_runs(engine: Engine) {
         json!({ "ledger": [{ "trade_no": "T00003", "account": "3", "amount": "3.25" }], "pay_idempotency": [{ "trade_no": "T00003" }] })
     );
     case.db.execute("UPDATE ledger SET amount = 9.75");
-    case.kreplay(&["explain", "job.toml", "T00003"]).says("a repeat").says("amount should be 3.25, not 9.75");
+    case.kreplay(&["explain", "job.toml", "T00003"]).says("no run on record").says("amount should be 3.25, not 9.75");
     case.kreplay(&["explain", "job.toml", "T00777"]).exits(0).says("0 records");
 }

@@ -21,13 +21,13 @@ pub(crate) use self::sql::{Effect, Statement};
 use super::Source;
 use super::file::Text;
 use super::load::{Check, Fault, choice};
+use crate::delivery::{Custom, Order, Sinks};
 use crate::record::Mapping;
-use crate::sink::{Custom, Sinks};
 use crate::sql::DatabaseUrl;
 use crate::words;
 
 #[derive(Debug, Clone)]
-pub(crate) struct Sink {
+pub(crate) struct SinkSpec {
     pub kind: SinkKind,
     /// What the job takes from each record for it: columns, parameters, or a topic's name.
     pub values: Mapping,
@@ -43,17 +43,6 @@ pub(crate) enum SinkKind {
     Kafka(Box<KafkaSpec>),
     Command(CommandSpec),
     Custom(Custom),
-}
-
-/// Which records must reach a sink in offset order.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Order {
-    /// Those with one Kafka key. Null keys go in any order.
-    Key,
-    /// Those of one partition.
-    Partition,
-    /// None.
-    None,
 }
 
 /// The table without `type` and `order`, and what else a sink's keys are checked against.
@@ -75,7 +64,7 @@ impl Section<'_> {
     }
 }
 
-impl Sink {
+impl SinkSpec {
     pub(super) fn check(
         table: Spanned<DeValue<'_>>,
         source: &Source,

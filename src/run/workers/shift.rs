@@ -16,7 +16,7 @@ use crate::run::Run;
 use crate::run::execute::Delivered;
 use crate::run::survey::Survey;
 use crate::run::tenure::Tenure;
-use crate::state::{Board, Settled, Stage, State, Task};
+use crate::state::{Assignment, Board, Settled, Stage, State};
 use crate::words;
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
@@ -136,7 +136,7 @@ impl<'a> Shift<'a> {
         let wanted;
         (wanted, self.survey) = self.run.survey(self.control).await?;
         self.control.begin(Phase::Idle, 0);
-        let task = Task { wanted: wanted.only.unwrap_or_default(), doubtful: wanted.doubtful, ends: wanted.ends };
+        let task = Assignment { wanted: wanted.only.unwrap_or_default(), doubtful: wanted.doubtful, ends: wanted.ends };
         self.state.share_out(&self.id, &task, &self.run.choice.journal.checkpoint).await
     }
 
@@ -239,7 +239,7 @@ impl Run {
     async fn own_records(&mut self) -> Result<Wanted> {
         let (id, stretches) = (&self.choice.run.id, &self.choice.run.frozen.plan.stretches);
         self.choice.journal = self.state.journal(id).await?;
-        let Task { wanted, doubtful, ends } = self.state.task(id, &self.choice.journal.checkpoint).await?;
+        let Assignment { wanted, doubtful, ends } = self.state.task(id, &self.choice.journal.checkpoint).await?;
         let settled = self.choice.journal.union(&Settled::ALL);
         let only = wanted.without(&settled);
         Ok(Wanted {

@@ -109,6 +109,8 @@ impl Sink for HttpSink {
     fn preferences(&self) -> Preferences {
         Preferences {
             batch: self.spec.batch,
+            // What is read ahead for single records then stays in the processor's cache.
+            batch_bytes: if self.spec.batch == 1 { 256 << 10 } else { Preferences::default().batch_bytes },
             concurrency: 16,
             idempotent: self.spec.idempotent,
             deadline: None,

@@ -155,7 +155,7 @@ impl Script {
         (sql, expectations)
     }
 
-    /// An EXPLAIN for each kind of write, with words for what it does. The user's statements need a record's values.
+    /// An EXPLAIN for each insert and statement, with words for what it does. The user's statements need a record's values.
     pub fn explanations(&self, claims: &KeyedTable, sample: Option<Row<'_>>) -> Vec<(String, Sql)> {
         let explain = || {
             let mut sql = Sql::new(claims.url.engine);

@@ -3,12 +3,13 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-const SECOND: Duration = Duration::from_secs(1);
+/// A little more, since one batch's way back and another's way there can be quicker than any whole delivery.
+const SECOND: Duration = Duration::from_millis(1_003);
 /// How soon to look again when only an answer can make room.
 const POLL: Duration = Duration::from_millis(2);
 
 #[derive(Debug, Default)]
-pub(super) struct Ledger {
+pub(super) struct Arrivals {
     /// In flight, or in `arrivals`.
     counted: u64,
     arrivals: VecDeque<(Instant, u32)>,
@@ -18,7 +19,7 @@ pub(super) struct Ledger {
     first_asked: Option<Instant>,
 }
 
-impl Ledger {
+impl Arrivals {
     /// The records that count now; `None` during the first second.
     pub fn last_second(&mut self, now: Instant) -> Option<u64> {
         while let Some((_, past)) = self.arrivals.pop_front_if(|(at, _)| now.saturating_duration_since(*at) > SECOND) {
@@ -60,16 +61,16 @@ mod tests {
         /// A sender that never waits for tokens, and a destination that stalls at random and then takes everything.
         #[test]
         fn no_second_sees_more_than_the_limit(stalls in prop::collection::vec(prop_oneof![9 => Just(0), 1 => 0..2_500_u64], 300)) {
-            let (start, mut ledger) = (Instant::now(), Ledger::default());
+            let (start, mut count) = (Instant::now(), Arrivals::default());
             let at = |millis| start + Duration::from_millis(millis);
             let (mut in_flight, mut arrivals, mut stalls) = (Vec::<(u64, u64)>::new(), Vec::new(), stalls.into_iter());
             for now in 0..8_000 {
                 for (sent, _) in in_flight.extract_if(.., |(_, due)| *due <= now) {
-                    ledger.answer(3, at(sent), at(now), true);
+                    count.answer(3, at(sent), at(now), true);
                     arrivals.push(now);
                 }
-                if ledger.wait_for(3, 42, at(now)).is_none() {
-                    ledger.send(3);
+                if count.wait_for(3, 42, at(now)).is_none() {
+                    count.send(3);
                     in_flight.push((now, now + 5 + if now == 0 { 0 } else { stalls.next().unwrap_or(0) }));
                 }
             }
