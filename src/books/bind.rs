@@ -10,19 +10,19 @@ use crate::sql::{Access, Column, Session, Table};
 impl Books {
     /// Reads the catalogue, and refuses tables that cannot keep the job's promises.
     pub async fn open(job: &Job, purpose: Purpose) -> Result<Self> {
-        let mut catalog = Catalog::default();
+        let mut sessions = Sessions::default();
         let idempotency = job.idempotency.as_ref();
         let (mut claims, mut redone) = (None, None);
         if let Some((spec, name)) = idempotency.and_then(|spec| Some((spec, spec.table.as_ref()?))) {
             let table = match spec.is_own_table() {
-                true => catalog.own_table(job, name, purpose).await?,
-                false => Some(catalog.require(name, "idempotency.table").await?),
+                true => sessions.own_table(job, name, purpose).await?,
+                false => Some(sessions.require(name, "idempotency.table").await?),
             };
             claims = table.map(|table| (spec, name, table));
             if let Some(scope) = spec.redo() {
                 let name =
                     TableName { name: if spec.is_own_table() { &name.name } else { OWN_TABLE }.into(), ..name.clone() };
-                let table = catalog.own_table(job, &name, purpose).await?;
+                let table = sessions.own_table(job, &name, purpose).await?;
                 redone = table.map(|table| bind_own_table(&name, table, scope)).transpose()?;
             }
         }
@@ -30,11 +30,11 @@ impl Books {
         if let Some((url, name)) =
             idempotency.and_then(|spec| spec.url.clone()).zip(job.sink.as_ref().and_then(|sink| sink.table()))
         {
-            target = Some(catalog.require(&TableName { url, name: name.to_owned() }, "sink.table").await?);
+            target = Some(sessions.require(&TableName { url, name: name.to_owned() }, "sink.table").await?);
         }
         let mut ledger = None;
         if let Some(spec) = &job.reconcile {
-            ledger = Some((spec, catalog.require(&spec.table, "reconcile.table").await?));
+            ledger = Some((spec, sessions.require(&spec.table, "reconcile.table").await?));
         }
 
         let tables = Tables {
@@ -61,16 +61,16 @@ impl Books {
             redone,
             layout,
         };
-        books.preflight(job, purpose, &mut catalog).await?;
+        books.preflight(job, purpose, &mut sessions).await?;
         Ok(books)
     }
 }
 
 /// A connection for each database that the job names.
 #[derive(Default)]
-pub(super) struct Catalog(Vec<Session>);
+pub(super) struct Sessions(Vec<Session>);
 
-impl Catalog {
+impl Sessions {
     pub fn session(&mut self, url: &crate::sql::DatabaseUrl) -> &mut Session {
         let known = self.0.iter().position(|session| session.url == *url).unwrap_or_else(|| {
             self.0.push(Session::new(url, Access::Business));

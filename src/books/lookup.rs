@@ -3,16 +3,18 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
+use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::bind::Catalog;
+use super::bind::Sessions;
 use super::tactics::Tactics;
-use super::{Books, Found, Goal, KeyedTable, compare_versions};
+use super::{Books, Found, Goal, KeyedTable, Search, compare_versions};
 use crate::control::Control;
 use crate::error::Result;
 use crate::job::Job;
 use crate::limit::backoff;
 use crate::record::{Kind, Row};
+use crate::sql::{DatabaseUrl, SqlResult};
 
 /// What the tables say about a key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -128,13 +130,18 @@ impl Entries {
     }
 }
 
-pub(crate) struct Lookup {
-    books: Arc<Books>,
-    sessions: Catalog,
+/// What look-ups take turns at.
+struct Line {
+    sessions: Sessions,
     /// For the reconcile table, the claims, and those of a `redo`.
     tactics: [Tactics; 3],
-    duty: f64,
     rested_at: Instant,
+}
+
+pub(crate) struct Lookup {
+    books: Arc<Books>,
+    line: Mutex<Line>,
+    duty: f64,
     retries: u32,
     control: Control,
     /// Also reads the claims of keys that have their rows.
@@ -146,17 +153,19 @@ impl Lookup {
         Self {
             control: control.clone(),
             books: books.clone(),
-            sessions: Catalog::default(),
-            tactics: Default::default(),
+            line: Mutex::new(Line {
+                sessions: Sessions::default(),
+                tactics: Default::default(),
+                rested_at: Instant::now(),
+            }),
             duty: job.limit.lookup_duty,
-            rested_at: Instant::now(),
             retries: job.errors.retries,
             reads_all_claims: false,
         }
     }
 
-    pub async fn entries(&mut self, asked: &[Asked<'_>]) -> Result<Entries> {
-        let books = self.books.clone();
+    pub async fn entries(&self, asked: &[Asked<'_>]) -> Result<Entries> {
+        let books = &self.books;
         let (ledger, claims, redone, ages) = Default::default();
         let mut entries = Entries { books: books.clone(), ledger, claims, redone, ages };
         self.read_ledger(asked, &mut entries).await?;
@@ -175,8 +184,8 @@ impl Lookup {
         Ok(entries)
     }
 
-    async fn read_ledger(&mut self, asked: &[Asked<'_>], entries: &mut Entries) -> Result<()> {
-        let books = self.books.clone();
+    async fn read_ledger(&self, asked: &[Asked<'_>], entries: &mut Entries) -> Result<()> {
+        let books = &self.books;
         entries.ledger = self.find(books.ledger.as_ref(), 0, asked.iter().map(|asked| asked.key)).await?;
         if let Some(goal) = &books.layout.goal {
             let age =
@@ -187,7 +196,7 @@ impl Lookup {
     }
 
     async fn find(
-        &mut self,
+        &self,
         table: Option<&KeyedTable>,
         which: usize,
         asked: impl Iterator<Item = Row<'_>>,
@@ -199,18 +208,13 @@ impl Lookup {
             numbers.push(is_asked.then_some(keys.len() as u32));
             keys.extend(is_asked.then_some(key));
         }
+        if keys.is_empty() {
+            return Ok(Partial::default());
+        }
         let mut failures = 0;
         loop {
-            if self.duty < 1.0 {
-                tokio::time::sleep_until(self.rested_at).await;
-            }
-            self.control.unpaused().await;
-            let started = Instant::now();
-            match table.find(self.sessions.session(&table.url), &keys, &mut self.tactics[which]).await {
-                Ok(found) => {
-                    self.rested_at = started + started.elapsed().div_f64(self.duty);
-                    return Ok(Partial { found, numbers });
-                }
+            match self.take_turn(Search::new(table, &keys), &table.url, which).await {
+                Ok(found) => return Ok(Partial { found, numbers }),
                 Err(error) if error.may_pass() && failures < self.retries => {
                     tracing::warn!("cannot read {}, trying again: {error}", table.table.name);
                     let wait = backoff(failures);
@@ -221,5 +225,21 @@ impl Lookup {
                 Err(error) => return Err(error.while_doing(&format!("read table {}", table.table.name), &table.url)),
             }
         }
+    }
+
+    async fn take_turn(&self, search: Search<'_>, url: &DatabaseUrl, which: usize) -> SqlResult<Found> {
+        let mut line = self.line.lock().await;
+        let Line { sessions, tactics, rested_at } = &mut *line;
+        if self.duty < 1.0 {
+            tokio::time::sleep_until(*rested_at).await;
+        }
+        self.control.unpaused().await;
+        let started = Instant::now();
+        let found = search.run(sessions.session(url), &mut tactics[which]).await?;
+        *rested_at = started + started.elapsed().div_f64(self.duty);
+        drop(line);
+        // The next in line asks before this answer is worked on, so that the database is not kept waiting.
+        tokio::task::yield_now().await;
+        Ok(found)
     }
 }

@@ -13,7 +13,7 @@ pub(crate) use goal::{Goal, compare_versions};
 pub(crate) use keyed::KeyedTable;
 pub(crate) use layout::Layout;
 pub(crate) use lookup::{Asked, Entries, Lookup, Standing};
-pub(crate) use search::Found;
+pub(crate) use search::{Found, Search};
 pub(crate) use tactics::Tactics;
 
 use crate::error::Result;

@@ -1,6 +1,6 @@
 //! Refuses tables on which "once" or the proof would not hold, each time with the remedy.
 
-use super::bind::Catalog;
+use super::bind::Sessions;
 use super::{Books, KeyedTable, Purpose};
 use crate::error::{Error, Result};
 use crate::job::{Idempotency, Job};
@@ -8,7 +8,7 @@ use crate::sql::{Column, Index, Table};
 use crate::words;
 
 impl Books {
-    pub(super) async fn preflight(&self, job: &Job, purpose: Purpose, catalog: &mut Catalog) -> Result<()> {
+    pub(super) async fn preflight(&self, job: &Job, purpose: Purpose, sessions: &mut Sessions) -> Result<()> {
         let allows_scan = job.reconcile.as_ref().is_some_and(|spec| spec.allow_scan);
         if let Some((claims, spec)) = self.claims.as_ref().zip(job.idempotency.as_ref()) {
             // Where its rows are the only proof, a key must not be able to have two.
@@ -16,7 +16,7 @@ impl Books {
                 check_unique(claims)?;
             }
             if purpose == Purpose::Deliver && job.claims() {
-                self.check_writes(job, claims, spec, catalog).await?;
+                self.check_writes(job, claims, spec, sessions).await?;
             }
             check_status_column(claims, spec)?;
         }
@@ -33,7 +33,7 @@ impl Books {
                 );
                 return Err(Error::refused(cause, remedy));
             }
-            let probed = table.probe(catalog.session(&table.url)).await;
+            let probed = table.probe(sessions.session(&table.url)).await;
             probed.map_err(|error| error.while_doing(&format!("read table {}", table.table.name), &table.url))?;
         }
         Ok(())
@@ -44,9 +44,9 @@ impl Books {
         job: &Job,
         claims: &KeyedTable,
         spec: &Idempotency,
-        catalog: &mut Catalog,
+        sessions: &mut Sessions,
     ) -> Result<()> {
-        let session = catalog.session(&claims.url);
+        let session = sessions.session(&claims.url);
         let statements = job.sink.iter().flat_map(|sink| sink.statement_list());
         let named: Vec<_> = statements.flat_map(|statement| statement.template.names.clone()).collect();
         let loose = session.dialect().non_transactional(session, &named).await;

@@ -41,11 +41,13 @@ impl Found {
     }
 }
 
-/// One call of [`KeyedTable::find`].
-struct Search<'a> {
+/// Some keys, ready to be asked for.
+pub(crate) struct Search<'a> {
     table: &'a KeyedTable,
     /// Sorted and distinct.
     keys: Vec<Row<'a>>,
+    /// Whether the database is sure to sort them as we do.
+    sorts_alike: bool,
     found: Found,
     /// Where the last row's key was; rows mostly come in order.
     cursor: usize,
@@ -57,43 +59,10 @@ impl KeyedTable {
     fn keys_at_once(&self) -> usize {
         if self.index.is_some() { KEYS_AT_ONCE } else { 25 * KEYS_AT_ONCE }
     }
-
-    pub async fn find(&self, session: &mut Session, keys: &[Row<'_>], tactics: &mut Tactics) -> SqlResult<Found> {
-        let mut search = Search::new(self, keys);
-        let mut open: Vec<_> = (0..search.keys.len()).collect();
-        if tactics.tries_range(open.len()) && self.reads_ranges {
-            open = search.read_ranges(session).await.inspect_err(|_| tactics.note_range(false))?;
-            tactics.note_range(open.len() < search.keys.len() * 3 / 4);
-        }
-
-        let mut pending = Vec::from_iter(Some(&open[..]).filter(|open| !open.is_empty()));
-        while let Some(places) = pending.pop() {
-            let (places, later) = places.split_at(places.len().min(self.keys_at_once() * tactics.queries_at_once()));
-            pending.extend(Some(later).filter(|later| !later.is_empty()));
-            let started = Instant::now();
-            let read = search.read_keys(session, places).await;
-            tactics.note_round_trip(started.elapsed());
-            match (read, places) {
-                // Some key is no value of its column's type, or character set.
-                (Err(error), [only]) if error.fault == Fault::Data => {
-                    search
-                        .found
-                        .troubles
-                        .insert(*only as u32, format!("the key cannot be looked up in {}: {error}", self.table.name));
-                }
-                (Err(error), _) if error.fault == Fault::Data => {
-                    self.probe(session).await?;
-                    pending.extend(places.chunks(places.len().div_ceil(2)));
-                }
-                (result, _) => result?,
-            }
-        }
-        Ok(search.found)
-    }
 }
 
 impl<'a> Search<'a> {
-    fn new(table: &'a KeyedTable, asked: &[Row<'a>]) -> Self {
+    pub fn new(table: &'a KeyedTable, asked: &[Row<'a>]) -> Self {
         let mut order: Vec<_> = (0..asked.len()).collect();
         order.sort_by_key(|&index| asked[index].as_bytes());
         let (mut keys, mut places) = (Vec::with_capacity(asked.len()), vec![0; asked.len()]);
@@ -104,7 +73,44 @@ impl<'a> Search<'a> {
             places[index] = keys.len() as u32 - 1;
         }
         let found = Found { places, heads: vec![NO_ROW; keys.len()], ..Found::default() };
-        Self { table, keys, found, cursor: 0, row_key: Vec::new() }
+        // MariaDB does not sort UUIDs by their text.
+        let sorts_alike = table.reads_ranges
+            && table.key[0].holds != ColumnType::Uuid
+            && keys.iter().all(|key| same_shape(keys[0], *key));
+        Self { table, keys, sorts_alike, found, cursor: 0, row_key: Vec::new() }
+    }
+
+    pub async fn run(mut self, session: &mut Session, tactics: &mut Tactics) -> SqlResult<Found> {
+        let mut open: Vec<_> = (0..self.keys.len()).collect();
+        if tactics.tries_range(open.len()) && self.table.reads_ranges {
+            open = self.read_ranges(session).await.inspect_err(|_| tactics.note_range(false))?;
+            tactics.note_range(open.len() < self.keys.len() * 3 / 4);
+        }
+
+        let mut pending = Vec::from_iter(Some(&open[..]).filter(|open| !open.is_empty()));
+        while let Some(places) = pending.pop() {
+            let (places, later) =
+                places.split_at(places.len().min(self.table.keys_at_once() * tactics.queries_at_once()));
+            pending.extend(Some(later).filter(|later| !later.is_empty()));
+            let started = Instant::now();
+            let read = self.read_keys(session, places).await;
+            tactics.note_round_trip(started.elapsed());
+            match (read, places) {
+                // Some key is no value of its column's type, or character set.
+                (Err(error), [only]) if error.fault == Fault::Data => {
+                    self.found.troubles.insert(
+                        *only as u32,
+                        format!("the key cannot be looked up in {}: {error}", self.table.table.name),
+                    );
+                }
+                (Err(error), _) if error.fault == Fault::Data => {
+                    self.table.probe(session).await?;
+                    pending.extend(places.chunks(places.len().div_ceil(2)));
+                }
+                (result, _) => result?,
+            }
+        }
+        Ok(self.found)
     }
 
     /// Takes the key off a row, and finds it among those asked for.
@@ -159,8 +165,7 @@ impl<'a> Search<'a> {
             })
         };
         let queries = self.keys.chunks(size).map(select).collect();
-        // MariaDB does not sort UUIDs by their text.
-        let mut sorts_alike = column.holds != ColumnType::Uuid && self.keys.iter().all(|key| same_shape(first, *key));
+        let mut sorts_alike = self.sorts_alike;
         let (mut returned, mut is_whole) = (vec![0; count.div_ceil(size)], true);
         let mut take = |mut row: Row<'_>, piece: usize| {
             returned[piece] += 1;

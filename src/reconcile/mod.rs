@@ -11,6 +11,7 @@ mod sums;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use futures_util::stream::{self, StreamExt};
 use tokio::sync::mpsc;
 
 use self::groups::Grouping;
@@ -76,10 +77,11 @@ impl Comparison<'_> {
         control.begin(Phase::Comparing, contents.in_window - contents.filtered - contents.unkeyed.len());
         let has_indexes = self.books.claims.iter().chain(&self.books.ledger).all(|table| table.index.is_some());
         // Look-ups rest between slices, so those that must be gentle get small ones.
-        let keys_in_a_slice = match (has_indexes, self.job.limit.lookup_duty < 1.0) {
-            (false, _) => 100_000,
-            (true, true) => 8_000,
-            (true, false) => 32_000,
+        let (keys_in_a_slice, at_once) = match (has_indexes, self.job.limit.lookup_duty < 1.0) {
+            (false, _) => (100_000, 1),
+            (true, true) => (8_000, 1),
+            // While the database answers for one slice, the next is made ready.
+            (true, false) => (32_000, 2),
         };
         let settled = self.journal.union(&Settled::ALL);
         let (books, entries, scope, (out, mut slices)) =
@@ -94,10 +96,15 @@ impl Comparison<'_> {
         let mut lookup = Lookup::new(self.job, self.books, control);
         lookup.reads_all_claims = self.reads_all_claims;
         let (books, halt, (out, mut looked_up)) = (self.books.clone(), control.clone(), mpsc::channel(1));
+
         let looking_up = tokio::spawn(async move {
-            while let Some(slice) = slices.recv().await {
+            let look_up = |slice: groups::Slice| async {
                 let entries = halt.until_stopped(lookup.entries(&slice.asked(&books.layout))).await?;
-                out.send((slice, entries)).await.map_err(|_| Error::interrupted())?;
+                Ok::<_, Error>((slice, entries))
+            };
+            let mut answers = stream::poll_fn(|context| slices.poll_recv(context)).map(look_up).buffered(at_once);
+            while let Some(answer) = answers.next().await {
+                out.send(answer?).await.map_err(|_| Error::interrupted())?;
             }
             Ok::<_, Error>(())
         });

@@ -39,7 +39,7 @@ impl Screen {
         }
     }
 
-    pub async fn run(mut self, mut read: mpsc::Receiver<Load>, screened: mpsc::Sender<Load>) -> Result<()> {
+    pub async fn run(self, mut read: mpsc::Receiver<Load>, screened: mpsc::Sender<Load>) -> Result<()> {
         while let Ok(slot) = screened.reserve().await {
             let Some(mut load) = read.recv().await else { break };
             if load.has_doubtful || self.stale_at.is_none_or(|at| Instant::now() > at) {
@@ -50,8 +50,8 @@ impl Screen {
         Ok(())
     }
 
-    async fn decide(&mut self, chunk: &mut Chunk) -> Result<()> {
-        let Some(lookup) = &mut self.lookup else { return Ok(()) };
+    async fn decide(&self, chunk: &mut Chunk) -> Result<()> {
+        let Some(lookup) = &self.lookup else { return Ok(()) };
         let selected = (0..chunk.len()).map(|index| chunk.item(index).selected());
         let asked: Vec<_> = selected
             .map(|selected| Asked { key: selected.key, claim_key: selected.claim_key, goal: selected.goal })

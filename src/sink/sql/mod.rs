@@ -8,7 +8,7 @@ use async_trait::async_trait;
 
 use self::script::{Claim, Expect, Script};
 use super::{Answer, Order, Outcome, Preferences, Sink};
-use crate::books::{Books, Found, KeyedTable, Standing, Tactics};
+use crate::books::{Books, Found, KeyedTable, Search, Standing, Tactics};
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::{Effect, Job};
 use crate::record::{Batch, Item, Row, Rows};
@@ -134,10 +134,11 @@ impl SqlSink {
         plan: &mut [Claim],
     ) -> SqlResult<Vec<Outcome>> {
         let keys: Vec<_> = batch.items().map(|item| item.selected().claim_key).collect();
-        let (found, mut redone) = (claims.find(session, &keys, &mut Tactics::default()).await?, Found::default());
+        let (found, mut redone) =
+            (Search::new(claims, &keys).run(session, &mut Tactics::default()).await?, Found::default());
         if let Some(table) = &self.books.redone {
             let keys = self.books.redo_keys(keys.into_iter());
-            redone = table.find(session, &keys.iter().collect::<Vec<_>>(), &mut Tactics::default()).await?;
+            redone = Search::new(table, &keys.iter().collect::<Vec<_>>()).run(session, &mut Tactics::default()).await?;
         }
         let outcome = |(index, (item, claim)): (usize, (Item<'_>, &mut Claim))| {
             *claim = match Standing::of_claim(claims, &found, index, item.selected().goal) {
