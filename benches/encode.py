@@ -1,4 +1,4 @@
-"""encode.py BROKERS FORMAT FOLDER: copies topic pay-notify to topic FORMAT, as avro or protobuf, and leaves the schema in FOLDER."""
+"""Topic pay-notify again, as Avro or Protobuf."""
 
 import importlib
 import io
@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import fastavro
-from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka import Producer
 from grpc_tools import protoc
+from payments import new_topic, read_whole
+from world import BROKERS
 
-PARTITIONS = 48
 TEXTS = ["trade_no", "currency", "status", "channel", "sign"]
 Encode = Callable[[dict[str, Any]], bytes]
 
@@ -48,22 +48,13 @@ def protobuf(folder: Path) -> Encode:
     return lambda payment: bytes(message(**payment | {"amount": str(payment["amount"])}).SerializeToString())
 
 
-def copy(brokers: str, topic: str, encode: Encode) -> None:
-    admin = AdminClient({"bootstrap.servers": brokers})
-    admin.create_topics([NewTopic(topic, PARTITIONS, 1, config={"retention.ms": "-1"})])[topic].result()
-    consumer = Consumer({"bootstrap.servers": brokers, "group.id": "encode", "enable.auto.commit": False,
-                         "enable.partition.eof": True, "fetch.queue.backoff.ms": 10})
-    consumer.assign([TopicPartition("pay-notify", number, OFFSET_BEGINNING) for number in range(PARTITIONS)])
-    producer = Producer({"bootstrap.servers": brokers, "compression.type": "lz4", "linger.ms": 500, "batch.size": 65_536})
-    unfinished = PARTITIONS
-    while unfinished:
-        for record in consumer.consume(50_000, 1):
-            if record.error():
-                unfinished -= 1
-                continue
+def copy(form: str, folder: Path) -> None:
+    """To the topic that is named as the format. The schema is left in the folder."""
+    encode = {"avro": avro, "protobuf": protobuf}[form](folder)
+    new_topic(form)
+    producer = Producer({"bootstrap.servers": BROKERS, "compression.type": "lz4", "linger.ms": 500, "batch.size": 65_536})
+    for records in read_whole("pay-notify"):
+        for record in records:
             value = encode(json.loads(record.value(), parse_float=Decimal))
-            producer.produce(topic, value, record.key(), partition=record.partition(), timestamp=record.timestamp()[1])
+            producer.produce(form, value, record.key(), partition=record.partition(), timestamp=record.timestamp()[1])
         producer.flush()
-
-
-copy(sys.argv[1], sys.argv[2], {"avro": avro, "protobuf": protobuf}[sys.argv[2]](Path(sys.argv[3])))

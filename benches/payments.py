@@ -3,11 +3,13 @@
 import functools
 import subprocess
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import incident
-from confluent_kafka import KafkaException
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 from world import BROKERS, KIT, STACK
 
@@ -56,6 +58,20 @@ def new_topic(topic: str, partitions: int = incident.PARTITIONS) -> None:
     while not (STACK / "kafka" / f"{topic}-{partitions - 1}").exists():
         time.sleep(0.1)
     time.sleep(1 + partitions / 200)
+
+
+def read_whole(topic: str) -> Iterator[list[Any]]:
+    """Every record, some thousands at a time."""
+    consumer = Consumer({"bootstrap.servers": BROKERS, "group.id": "bench", "enable.auto.commit": False,
+                         "enable.partition.eof": True, "fetch.queue.backoff.ms": 10, "fetch.wait.max.ms": 10})
+    consumer.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in range(incident.PARTITIONS)])
+    unfinished = incident.PARTITIONS
+    while unfinished:
+        polled = consumer.consume(50_000, 0.1)
+        records = [record for record in polled if not record.error()]
+        unfinished -= len(polled) - len(records)
+        yield records
+    consumer.close()
 
 
 def the_incident(booked: int = 70, topic: str = "pay-notify", records: int = 1_800_000) -> Payments:

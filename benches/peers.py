@@ -11,10 +11,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import orjson
-from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
-from incident import PARTITIONS
 from ledger import SERVERS, Ledger, execute
-from payments import Payments, new_topic, the_incident
+from payments import Payments, new_topic, read_whole, the_incident
 from timing import Command, Contender, compare, expect
 from world import BROKERS, KIT, KREPLAY, PEERS, WORK, job, kafka_tool, run, start_nginx
 
@@ -84,24 +82,17 @@ def to_file(row: str, topic: str, form: str) -> None:
 
     ours = run(job(topic, {"sink": {"type": "file", "path": "out", "format": form}}))
     kcat = ["bash", PEERS / "pipe.sh", "dump" if form == "value" else form, BROKERS, topic]
-    compare(row, [Contender("kreplay", [ours], functools.partial(check, WORK / "out", "value")),
-                  Contender("kcat", [kcat], functools.partial(check, WORK / "stdout", "payload")), bare_read(payments)])
+    check_ours = functools.partial(check, WORK / "out", "value")
+    bare_write = [Contender("floor: write and sync", [[KIT, "floor", BROKERS, topic, "--file", WORK / "out"]], check_ours)] * (form == "value")
+    compare(row, [Contender("kreplay", [ours], check_ours),
+                  Contender("kcat", [kcat], functools.partial(check, WORK / "stdout", "payload")), bare_read(payments), *bare_write])
 
 
 def to_topic() -> None:
     payments = the_incident()
 
     def check(_: str) -> None:
-        consumer = Consumer({"bootstrap.servers": BROKERS, "group.id": "check", "enable.auto.commit": False,
-                             "enable.partition.eof": True, "fetch.queue.backoff.ms": 10, "fetch.wait.max.ms": 10})
-        consumer.assign([TopicPartition("copy", number, OFFSET_BEGINNING) for number in range(PARTITIONS)])
-        values: list[bytes | None] = []
-        unfinished = PARTITIONS
-        while unfinished:
-            polled = [None if record.error() else record.value() for record in consumer.consume(50_000, 0.1)]
-            unfinished, values = unfinished - polled.count(None), values + polled
-        consumer.close()
-        check_values(payments, filter(None, values))
+        check_values(payments, (record.value() for records in read_whole("copy") for record in records))
 
     compare("topic to topic", [Contender("kreplay", [run(job("pay-notify", KEYED, {"sink": {"type": "kafka", "topic": "copy"}}))], check),
                                Contender("kcat", [["bash", PEERS / "pipe.sh", "copy", BROKERS, "pay-notify", "copy"]], check),

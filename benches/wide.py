@@ -2,11 +2,9 @@
 
 import json
 import os
-import subprocess
-import sys
 from collections.abc import Callable
-from pathlib import Path
 
+import encode
 from ledger import SERVERS, Ledger
 from payments import ADMIN, shaped, the_incident
 from timing import Contender, compare, expect
@@ -57,7 +55,7 @@ def far_database(engine: str) -> None:
 def encoded(form: str) -> None:
     ledger = Ledger(the_incident())
     if form not in ADMIN.list_topics().topics:
-        subprocess.run([sys.executable, Path(__file__).with_name("encode.py"), BROKERS, form, STACK], check=True)
+        encode.copy(form, STACK)
     replay(form, ledger, {"source": {"topic": form, "format": form, "schema": f"{STACK}/payment.{form}"}})
 
 

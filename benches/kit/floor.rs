@@ -1,6 +1,9 @@
-//! A bare read, and a bare copy: no checksum, checkpoint, key or header.
+//! A bare read, and a bare copy to a topic or a file: no checksum, checkpoint, key or header.
 
 use std::ffi::CString;
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::path::Path;
 use std::ptr;
 use std::time::Duration;
 
@@ -14,7 +17,8 @@ use crate::payments::{WINDOW, producer_settings};
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Prints the number of records in the window.
-pub fn run(brokers: &str, topic: &str, target: Option<&str>) -> Result {
+pub fn run(brokers: &str, topic: &str, target: Option<&str>, file: Option<&Path>) -> Result {
+    let mut file = file.map(File::create).transpose()?.map(|file| BufWriter::with_capacity(256 << 10, file));
     let consumer: BaseConsumer = ClientConfig::new()
         .set("bootstrap.servers", brokers)
         .set("group.id", "floor")
@@ -45,6 +49,10 @@ pub fn run(brokers: &str, topic: &str, target: Option<&str>) -> Result {
                     unfinished -= 1;
                 } else if WINDOW.contains(&sys::rd_kafka_message_timestamp(message, ptr::null_mut())) {
                     count += 1;
+                    if let Some(file) = &mut file {
+                        file.write_all(std::slice::from_raw_parts(payload.cast(), len))?;
+                        file.write_all(b"\n")?;
+                    }
                     out.map(|out| {
                         sys::rd_kafka_produce(
                             out,
@@ -62,6 +70,9 @@ pub fn run(brokers: &str, topic: &str, target: Option<&str>) -> Result {
             }
         }
         sys::rd_kafka_flush(producer.client().native_ptr(), 60_000);
+    }
+    if let Some(file) = file {
+        file.into_inner()?.sync_data()?;
     }
     println!("{count}");
     std::process::exit(0)

@@ -19,8 +19,14 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 enum Command {
     /// Fills a topic with payments, and writes their rows to files.
     Payments(payments::Shape),
-    /// Does the least that librdkafka allows: reads the window, and passes it on to a topic if one is named.
-    Floor { brokers: String, topic: String, target: Option<String> },
+    /// Does the least that librdkafka allows: reads the window, and passes it on to a topic or a file if one is named.
+    Floor {
+        brokers: String,
+        topic: String,
+        target: Option<String>,
+        #[arg(long)]
+        file: Option<PathBuf>,
+    },
     /// An HTTP service that answers after so many milliseconds. It prints its address.
     Service { millis: u64 },
     /// A TCP proxy that adds so many milliseconds to a round trip. It prints its address.
@@ -44,7 +50,9 @@ async fn run_job(path: PathBuf) -> Result {
 async fn main() -> Result {
     match Command::parse() {
         Command::Payments(shape) => shape.produce(),
-        Command::Floor { brokers, topic, target } => floor::run(&brokers, &topic, target.as_deref()),
+        Command::Floor { brokers, topic, target, file } => {
+            floor::run(&brokers, &topic, target.as_deref(), file.as_deref())
+        }
         Command::Service { millis } => latency::serve(millis).await,
         Command::Proxy { millis, target } => latency::proxy(millis, target).await,
         Command::Library { job } => run_job(job).await,

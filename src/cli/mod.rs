@@ -35,7 +35,6 @@ pub fn main(sinks: &Sinks) -> ! {
     // A sink of the user's own may block one.
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let threads = if sinks.names().next().is_none() { cores.div_ceil(2) } else { cores + 1 };
-    let threads = std::env::var("XT").map_or(threads, |t| t.parse().unwrap());
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
     let result = runtime.map_err(Error::internal).and_then(|runtime| {
         let result = runtime.block_on(async {

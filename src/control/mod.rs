@@ -3,7 +3,7 @@
 mod live;
 mod steering;
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -54,7 +54,7 @@ pub struct Progress {
 pub struct Control {
     stop: CancellationToken,
     second_stop: CancellationToken,
-    progress: Arc<watch::Sender<Progress>>,
+    progress: Arc<Mutex<Progress>>,
     steering: Arc<watch::Sender<Steering>>,
     gauges: Arc<Mutex<Gauges>>,
 }
@@ -70,7 +70,11 @@ impl Control {
 
     /// How far the work has come.
     pub fn progress(&self) -> Progress {
-        *self.progress.borrow()
+        *self.counts()
+    }
+
+    fn counts(&self) -> MutexGuard<'_, Progress> {
+        self.progress.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn is_stopped(&self) -> bool {
@@ -114,10 +118,11 @@ impl Control {
     }
 
     pub(crate) fn begin(&self, phase: Phase, total: u64) {
-        self.progress.send_modify(|now| *now = Progress { phase, step: now.step + 1, done: 0, total });
+        let mut now = self.counts();
+        *now = Progress { phase, step: now.step + 1, done: 0, total };
     }
 
     pub(crate) fn advance(&self, units: u64) {
-        self.progress.send_modify(|now| now.done += units);
+        self.counts().done += units;
     }
 }

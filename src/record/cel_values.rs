@@ -62,8 +62,14 @@ fn equal(left: Value, right: Value) -> Result<bool, ExecutionError> {
 
 /// The same for `in`, unless some item is equal.
 fn among(value: Value, items: Arc<Vec<Value>>) -> Result<bool, ExecutionError> {
-    let mut comparisons = items.iter().map(|item| equal(value.clone(), item.clone()));
-    Ok(comparisons.clone().any(|same| same == Ok(true)) || comparisons.find_map(Result::err).map_or(Ok(false), Err)?)
+    let mut answer = Ok(false);
+    for item in items.iter() {
+        match equal(value.clone(), item.clone()) {
+            Ok(true) => return Ok(true),
+            other => answer = answer.and(other),
+        }
+    }
+    answer
 }
 
 /// Stands around each operand of arithmetic.

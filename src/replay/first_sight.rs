@@ -4,8 +4,8 @@
 //! survey follows and decides it exactly.
 
 use std::collections::HashSet;
-use std::hash::{BuildHasherDefault, Hasher};
 
+use foldhash::fast::FixedState;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::record::{Chunk, Fate};
@@ -13,24 +13,7 @@ use crate::record::{Chunk, Fate};
 /// They fill 75 MB.
 const MOST_KEYS: usize = 7_000_000;
 
-pub(crate) struct FirstSight(HashSet<u64, BuildHasherDefault<AlreadyHashed>>);
-
-#[derive(Default)]
-struct AlreadyHashed(u64);
-
-impl Hasher for AlreadyHashed {
-    fn write(&mut self, bytes: &[u8]) {
-        self.0 = xxh3_64(bytes);
-    }
-
-    fn write_u64(&mut self, hash: u64) {
-        self.0 = hash;
-    }
-
-    fn finish(&self) -> u64 {
-        self.0
-    }
-}
+pub(crate) struct FirstSight(HashSet<u64, FixedState>);
 
 impl FirstSight {
     /// `None` for more records than it can hold.

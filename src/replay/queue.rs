@@ -1,9 +1,10 @@
 //! The records that wait for delivery. Those of one lane go in order, and never in two batches at once.
 
+use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
-use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::delivery::Order;

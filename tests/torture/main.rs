@@ -12,7 +12,7 @@ mod round;
 mod stack;
 mod workload;
 
-use self::round::{Round, Tally};
+use self::round::{Round, Tally, Way};
 use self::stack::Stack;
 use self::support::*;
 use self::workload::Workload;
@@ -36,10 +36,15 @@ fn nothing_is_lost_or_doubled_and_no_verdict_is_false() {
             scope.spawn(move || {
                 let (mut random, mut tally) = (fastrand::Rng::with_seed(seed * 10 + lane), Tally::default());
                 while tally.faults() < faults {
-                    // One process and three workers take turns. Workers are slow to recover, so their rounds get fewer faults.
-                    let (processes, most) =
-                        if (tally.rounds + lane) % 2 == 0 { (1, faults) } else { (3, faults.min(tally.faults() + 60)) };
-                    Round::new(stack, workload, engine, processes, &mut random).play(most, &mut tally);
+                    let way = [Way::Paced, Way::Workers, Way::FullSpeed][(tally.rounds + lane) as usize % 3];
+                    // Workers are slow to recover, and each way must get its turn.
+                    let share = match way {
+                        Way::Paced => faults,
+                        Way::Workers => 60,
+                        Way::FullSpeed => faults / 3,
+                    };
+                    Round::new(stack, workload, engine, way, &mut random)
+                        .play(faults.min(tally.faults() + share), &mut tally);
                     println!("seed {seed}, {engine:?}: {tally}");
                 }
             });

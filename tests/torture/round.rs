@@ -44,6 +44,17 @@ impl std::fmt::Display for Tally {
     }
 }
 
+/// How a round delivers.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Way {
+    /// Statements, at a rate.
+    Paced,
+    /// The same, in three processes.
+    Workers,
+    /// Rows of a table, in key order.
+    FullSpeed,
+}
+
 pub struct Round<'a> {
     stack: &'a Stack,
     workload: &'a Workload,
@@ -64,20 +75,22 @@ impl Drop for Over<'_> {
 }
 
 impl<'a> Round<'a> {
-    pub fn new(
-        stack: &'a Stack,
-        workload: &'a Workload,
-        engine: Engine,
-        processes: usize,
-        random: &mut fastrand::Rng,
-    ) -> Self {
-        let mut case = workload.case(engine);
+    pub fn new(stack: &'a Stack, workload: &'a Workload, engine: Engine, way: Way, random: &mut fastrand::Rng) -> Self {
+        let (mut case, processes) = (workload.case(engine), if way == Way::Workers { 3 } else { 1 });
         if processes > 1 {
             case.state = case.db.url.clone();
         }
         let proxy = Proxy::to(case.db.address());
         let (url, concurrency) = (case.db.url.replace(case.db.address(), &proxy.address), random.u8(1..=2));
         case.set(&format!("idempotency.url = '{url}'\nlimit = {{ rate = 2000, concurrency = {concurrency}, batch = 20, lookup_duty = 1.0 }}"));
+        if way == Way::FullSpeed {
+            // No balance changes, so only the ledger shows a key that is booked twice.
+            case.db.execute("DELETE FROM account");
+            case.unset(&["sink.statements", "sink.params"]).set(
+                "sink = { table = 'ledger', columns = { trade_no = 'value.trade_no', account = 'value.account', amount = 'value.amount' } }
+                limit = { rate = 'unlimited', batch = 3, concurrency = 3 }",
+            );
+        }
         Self { stack, workload, case, proxy, random: random.fork(), processes }
     }
 
