@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import encode
 from ledger import SERVERS, Ledger
-from payments import ADMIN, shaped, the_incident
+from payments import ADMIN, Payments, shaped, the_incident
 from timing import Contender, compare, expect
 from world import BROKERS, KIT, KREPLAY, STACK, WORK, Tables, job, run, serve
 
@@ -25,6 +25,10 @@ def shape(name: str, *flags: object, records: int = RECORDS, partitions: int = 4
 
 def plain(engine: str = "PostgreSQL") -> Ledger:
     return Ledger(shaped("plain", RECORDS), engine)
+
+
+def large_values() -> Payments:
+    return shaped("values_of_100_kb", 18_000, "--bytes", 100_000)
 
 
 def growth() -> None:
@@ -83,7 +87,7 @@ ROWS: dict[str, Callable[[], None]] = {f"wide-{name}": row for name, row in {
     "one-partition": shape("one_partition", partitions=1),
     "many-partitions": shape("thousand_partitions", partitions=1_000),
     "small-values": shape("values_of_100_bytes", "--bytes", 100),
-    "large-values": shape("values_of_100_kb", "--bytes", 100_000, records=18_000),
+    "large-values": lambda: replay("values of 100 KB", Ledger(large_values())),
     "batches-of-one": shape("batches_of_one", "--batch", 1),
     "uuids": shape("random_keys", "--uuids"),
     "composite": lambda: replay("composite keys", Ledger(plain().payments, key=("account", "trade_no"))),
@@ -95,6 +99,7 @@ ROWS: dict[str, Callable[[], None]] = {f"wide-{name}": row for name, row in {
     "mariadb-uuids": lambda: replay("random keys, MariaDB", Ledger(shaped("random_keys", RECORDS, "--uuids"), "MariaDB")),
     **{f"far-{engine.lower()}": lambda engine=engine: far_database(engine) for engine in SERVERS},
     "far-broker": lambda: replay("broker 20 ms away", plain(), {"source": {"brokers": serve("proxy", 20, BROKERS)}}),
+    "far-large-values": lambda: replay("the same, 100 KB values", Ledger(large_values()), {"source": {"brokers": serve("proxy", 20, BROKERS)}}),
     "filter": lambda: replay("CEL filter", plain(), {"source": {"filter": "value.status == 'SUCCESS' && value.account >= 0"}}),
     "tls": lambda: replay("TLS", plain(), {"source": TLS}),
     "avro": lambda: encoded("avro"), "protobuf": lambda: encoded("protobuf"),

@@ -14,6 +14,7 @@ mod publisher;
 #[allow(unsafe_code)]
 mod raw;
 mod reader;
+mod sizes;
 mod stopped_group;
 
 use std::ops::Range;
@@ -26,6 +27,7 @@ pub(crate) use lag::GroupLag;
 pub(crate) use membership::Membership;
 pub(crate) use publisher::{Outgoing, Publisher};
 pub(crate) use reader::{Coverage, Reader, Reading};
+pub(crate) use sizes::Sizes;
 
 /// A stretch of one partition's log.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]

@@ -13,7 +13,7 @@ use super::cluster::list;
 use super::cursor::{Cursor, LATE_STREAK, Place};
 use super::pass::{Pass, wait_for};
 use super::raw::Queue;
-use super::{Nearest, Stretch, Times};
+use super::{Nearest, Sizes, Stretch, Times};
 use crate::control::Control;
 use crate::error::{Error, Result};
 use crate::job::Source;
@@ -34,8 +34,7 @@ pub(crate) struct Reading {
     pub times: Times,
     pub committed_only: bool,
     pub headers: bool,
-    /// The size of the largest record expected, which bounds the size of a fetch.
-    pub largest_record: usize,
+    pub sizes: Sizes,
     /// The records are wanted slowly, so a full queue need not be watched closely.
     pub paced: bool,
     /// How many readings share the memory that is meant for one.
@@ -97,7 +96,7 @@ impl Reading {
             times: Times::default(),
             committed_only: false,
             headers: false,
-            largest_record: 64 << 10,
+            sizes: Sizes::up_to(64 << 10),
             paced: false,
             share: 1,
             stall_timeout,
@@ -161,7 +160,8 @@ impl Reading {
 
         let mut pass = Pass::new(self, &consumer, source, control);
         let pace = source.bytes_per_second.map(BytePace::new);
-        let most = (pace.as_ref().map_or(8 << 20, BytePace::most_batch) / self.largest_record.max(1)).clamp(1, 2_048);
+        let most =
+            (pace.as_ref().map_or(8 << 20, BytePace::most_batch) / self.sizes.largest_record.max(1)).clamp(1, 2_048);
         let (mut silence, mut last_housekeeping) = (Duration::ZERO, Instant::now());
         while !pass.unfinished.is_empty() {
             control.check()?;
@@ -208,8 +208,7 @@ impl Reading {
     }
 
     fn tuning(&self) -> Vec<(&'static str, String)> {
-        // A fetch is unpacked whole, and a record of any size may compress to a hundred bytes.
-        let fetch = ((32 << 20) / self.largest_record.max(1) * 100).clamp(2_000, 2 << 20) / self.share;
+        let fetch = self.sizes.fetch() / self.share;
         let settings = [
             ("message.max.bytes", 1_000),
             ("fetch.max.bytes", fetch),

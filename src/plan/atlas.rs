@@ -12,7 +12,7 @@ use crate::books::{Books, Purpose};
 use crate::control::Control;
 use crate::error::Result;
 use crate::job::Job;
-use crate::kafka::{Cluster, LEAP, Reader, Stretch, Times};
+use crate::kafka::{Cluster, LEAP, Reader, Sizes, Stretch, Times};
 use crate::record::{Chunk, Fate, Record, Scratch};
 
 /// Periods times partitions, which bounds the memory.
@@ -41,7 +41,7 @@ struct Census {
     pages: VecDeque<Page>,
     /// By slot, the earliest timestamp on any page.
     oldest: Vec<i64>,
-    largest_record: usize,
+    sizes: Sizes,
     books: Arc<Books>,
     scratch: Scratch,
 }
@@ -84,7 +84,7 @@ impl Reader for Census {
             );
         }
         self.oldest[slot] = self.oldest[slot].min(record.timestamp.unwrap_or(i64::MAX));
-        self.largest_record = self.largest_record.max(record.size());
+        self.sizes.note(&record);
         Ok(())
     }
 }
@@ -123,14 +123,14 @@ impl Atlas {
                 .map(|times| Page { times, ranges: vec![Vec::new(); slots], records: 0, bytes: 0, fits: None })
                 .collect(),
             oldest: vec![i64::MAX; slots],
-            largest_record: 0,
+            sizes: plan.sizes,
             books: books.clone(),
             scratch: Scratch::default(),
         };
         let (census, coverage) =
             plan.reading(job, plan.stretches.clone(), true).spawn(&cluster.source, control, census).await?;
         plan.caveats.extend(coverage.unread());
-        plan.largest_record = plan.largest_record.max(census.largest_record.min(1 << 20));
+        plan.sizes = census.sizes;
         let is_exact = coverage.held_back.is_empty() && coverage.unplaced.is_empty();
         Ok(Self { outline, census, recordings: VecDeque::new(), is_exact })
     }

@@ -20,7 +20,7 @@ use crate::books::{Books, Purpose};
 use crate::control::Control;
 use crate::error::{Error, Result};
 use crate::job::{Extent, Job, Lateness, Source};
-use crate::kafka::{Cluster, Reading, Seek, Stretch, Times, TopicSettings};
+use crate::kafka::{Cluster, Reading, Seek, Sizes, Stretch, Times, TopicSettings};
 use crate::record::Chunk;
 use crate::words;
 
@@ -38,7 +38,8 @@ pub(crate) struct Plan {
     /// For each stretch, where the window would end if timestamps rose with offsets. The rest is the tail.
     pub likely_ends: Vec<i64>,
     pub times: Times,
-    pub largest_record: usize,
+    #[serde(flatten)]
+    pub sizes: Sizes,
     /// Why part of the window may be gone. Any of these makes the verdict `incomplete`.
     pub gaps: Vec<String>,
     pub caveats: Vec<String>,
@@ -197,7 +198,7 @@ impl Plan {
             times: self.times,
             committed_only: true,
             headers,
-            largest_record: self.largest_record,
+            sizes: self.sizes,
             paced: false,
             share: 1,
             stall_timeout: job.source.stall_timeout,

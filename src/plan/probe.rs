@@ -8,7 +8,7 @@ use super::{Log, Plan};
 use crate::books::Books;
 use crate::control::Control;
 use crate::error::{Error, Result};
-use crate::kafka::{Cluster, Nearest, Place, Reader, Reading, Stretch};
+use crate::kafka::{Cluster, Nearest, Place, Reader, Reading, Sizes, Stretch};
 use crate::record::{Problem, Record, Row, Rows, Scratch};
 use crate::words;
 
@@ -16,6 +16,8 @@ use crate::words;
 const PROBED: usize = 200;
 /// So many records of the window must lack a path before it is called wrong.
 const MOST_SAMPLED: usize = 10_000;
+/// Partitions.
+const WAVE: usize = 64;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// What some records showed.
@@ -51,7 +53,7 @@ struct Probe {
     plan: Plan,
     seen: Vec<Seen>,
     sample: Sample,
-    largest_record: usize,
+    sizes: Sizes,
     stops_when_all_fit: bool,
     scratch: Scratch,
     buffer: Vec<u8>,
@@ -59,7 +61,7 @@ struct Probe {
 
 impl Reader for Probe {
     fn record(&mut self, slot: usize, record: Record<'_>) -> Result<()> {
-        self.largest_record = self.largest_record.max(record.size());
+        self.sizes.note(&record);
         let (seen, sample, layout) = (&mut self.seen[slot], &mut self.sample, &self.books.layout);
         let (offsets, place) = (&self.plan.stretches[slot].offsets, self.plan.times.place(record.timestamp));
         let (is_before, is_older) = (record.offset < offsets.start, matches!(place, Place::Early(_)));
@@ -109,10 +111,23 @@ impl Reader for Probe {
 }
 
 impl Probe {
+    /// A small fetch serves one partition, yet costs the broker work for each that it names.
+    async fn read_in_waves(mut self, stretches: &[Stretch], cluster: &Cluster, control: &Control) -> Result<Self> {
+        for wave in 0..stretches.len().div_ceil(WAVE) {
+            let own = |(slot, stretch): (usize, &Stretch)| {
+                if slot / WAVE == wave { stretch.clone() } else { stretch.over(0..0) }
+            };
+            self = self.read(stretches.iter().enumerate().map(own).collect(), cluster, control).await?;
+        }
+        Ok(self)
+    }
+
     async fn read(self, stretches: Vec<Stretch>, cluster: &Cluster, control: &Control) -> Result<Self> {
         let mut reading = Reading::sample(stretches, cluster.source.stall_timeout.min(PATIENCE));
         reading.headers = self.books.layout.decoder.wants_headers;
-        reading.largest_record = reading.largest_record.max(self.largest_record);
+        if self.sizes.largest_record > reading.sizes.largest_record {
+            reading.sizes = self.sizes;
+        }
         Ok(reading.spawn(&cluster.source, control, self).await?.0)
     }
 }
@@ -136,13 +151,13 @@ pub(super) async fn cross_check(
         plan: plan.clone(),
         seen: vec![Seen::default(); log.whole.len()],
         sample: Sample { has_field: vec![false; books.layout.required_fields().count()], ..Sample::default() },
-        largest_record: 0,
+        sizes: Sizes::default(),
         stops_when_all_fit: false,
         scratch: Scratch::default(),
         buffer: Vec::new(),
     };
     let starts = log.whole.iter().zip(&plan.stretches).map(|(whole, stretch)| around(whole, stretch.offsets.start));
-    probe = probe.read(starts.collect(), cluster, control).await?;
+    probe = probe.read_in_waves(&starts.collect::<Vec<_>>(), cluster, control).await?;
 
     let mut heads = Vec::new();
     for (slot, whole) in log.whole.iter().enumerate() {
@@ -158,7 +173,7 @@ pub(super) async fn cross_check(
         heads.push(if is_distrusted && !seen.has_older { around(whole, 0) } else { whole.over(0..0) });
     }
     probe.plan = plan.clone();
-    probe = probe.read(heads, cluster, control).await?;
+    probe = probe.read_in_waves(&heads, cluster, control).await?;
     let has_older = probe.seen.iter().map(|seen| seen.has_older).collect();
 
     // With a filter, the first records that count may lie anywhere.
@@ -171,7 +186,7 @@ pub(super) async fn cross_check(
         };
         probe = probe.read(plan.stretches.iter().zip(&log.whole).map(readable).collect(), cluster, control).await?;
     }
-    plan.largest_record = probe.largest_record.max(1);
+    plan.sizes = probe.sizes;
     Ok((probe.sample, has_older))
 }
 

@@ -64,7 +64,7 @@ impl Paths {
 }
 
 fn is_too_deep(json: &[u8]) -> bool {
-    if json.iter().filter(|byte| matches!(byte, b'[' | b'{')).count() <= MOST_DEPTH {
+    if memchr::memchr2_iter(b'[', b'{', json).nth(MOST_DEPTH).is_none() {
         return false;
     }
     let (mut depth, mut in_string, mut escaped) = (0_usize, false, false);
