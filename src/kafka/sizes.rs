@@ -46,7 +46,8 @@ impl Sizes {
         let by_records = MOST_UNPACKED / self.largest_record.max(1) * LEAST_PACKED;
         // However alike its records are, a batch is no smaller than one of them alone.
         let by_batches = MOST_UNPACKED / self.largest_record.max(BATCH) * self.least_packed.unwrap_or(0);
-        by_records.max(by_batches).clamp(*FETCH.start(), *FETCH.end())
+        // Later records may compress better than those that were tried.
+        by_batches.clamp(by_records, 8 * by_records).clamp(*FETCH.start(), *FETCH.end())
     }
 }
 
@@ -65,7 +66,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let (noise, zeros): (Vec<_>, _) = ((0..100_000).map(|_| random.u8(..)).collect(), vec![0; 1 << 20]);
         assert_eq!(fetch(&[&zeros[..200]]), 2 << 20);
-        assert_eq!(fetch(&[&zeros[..200], &noise]), 2 << 20);
+        assert_eq!(fetch(&[&zeros[..200], &noise]), 8 * Sizes::up_to(noise.len()).fetch());
         assert!(fetch(&[[&noise[..]; 100].as_slice(), &[&zeros]].concat()) < 20_000);
     }
 }

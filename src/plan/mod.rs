@@ -171,11 +171,8 @@ impl Plan {
         self.stretches.iter().zip(checkpoint).map(rest).collect()
     }
 
-    /// Whether a position means the same record in both.
-    pub fn has_slots_of(&self, other: &Self) -> bool {
-        let pairs = self.stretches.iter().zip(&other.stretches);
-        self.topic_id == other.topic_id
-            && pairs.filter(|(mine, theirs)| mine.is_in_partition_of(theirs)).count() == other.stretches.len()
+    pub fn slot_of(&self, partition: &Stretch) -> Option<usize> {
+        self.stretches.iter().position(|own| own.is_in_partition_of(partition))
     }
 
     fn refuse_long_tail(&self) -> Result<()> {

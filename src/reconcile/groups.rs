@@ -47,6 +47,8 @@ pub struct Grouping<'a> {
     pub layout: &'a Layout,
     /// A record that the run has dealt with stays its key's winner.
     pub settled: &'a OffsetSet,
+    /// These win even over those.
+    pub sent_before: &'a OffsetSet,
     /// Only keys whose winner is in here are wanted.
     pub scope: Option<&'a OffsetSet>,
     pub keys_in_a_slice: usize,
@@ -112,7 +114,8 @@ impl Grouping<'_> {
         }
         let is_earlier = entry.at.slot != key.last_slot && entry.timestamp < winner.timestamp;
         key.last_slot = entry.at.slot;
-        if !self.settled.contains(winner.at) && (is_earlier || self.settled.contains(entry.at)) {
+        let [held, new] = [winner.at, entry.at].map(|at| (self.sent_before.contains(at), self.settled.contains(at)));
+        if new > held || is_earlier && held == (false, false) {
             key.at = Some(entry.at);
             bytes.clone_into(&mut key.winner);
         }

@@ -83,12 +83,17 @@ impl Comparison<'_> {
             // While the database answers for one slice, the next is made ready.
             (true, false) => (32_000, 2),
         };
-        let settled = self.journal.union(&Settled::ALL);
+        let (settled, sent_before) = (self.journal.union(&Settled::ALL), self.journal.sent_before.clone());
         let (books, entries, scope, (out, mut slices)) =
             (self.books.clone(), index.entries.clone(), self.scope.cloned(), mpsc::channel::<groups::Slice>(1));
         let merging = tokio::task::spawn_blocking(move || {
-            let grouping =
-                Grouping { layout: &books.layout, settled: &settled, scope: scope.as_ref(), keys_in_a_slice };
+            let grouping = Grouping {
+                layout: &books.layout,
+                settled: &settled,
+                sent_before: &sent_before,
+                scope: scope.as_ref(),
+                keys_in_a_slice,
+            };
             let emit = |slice| out.blocking_send(slice).map_or(ControlFlow::Break(()), ControlFlow::Continue);
             grouping.slices(&entries, emit).map_err(index::spill_failure)
         });

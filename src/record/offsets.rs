@@ -58,9 +58,14 @@ impl OffsetSet {
         rest
     }
 
+    /// Adds one partition's members of a set that numbers its partitions differently.
+    pub fn add_slot(&mut self, slot: usize, other: &Self, other_slot: usize) {
+        other.0.get(other_slot).into_iter().for_each(|offsets| *self.slot_mut(slot) |= offsets);
+    }
+
     pub fn in_slot(&self, slot: usize) -> Self {
         let mut part = Self::default();
-        self.0.get(slot).into_iter().for_each(|offsets| part.slot_mut(slot).clone_from(offsets));
+        part.add_slot(slot, self, slot);
         part
     }
 

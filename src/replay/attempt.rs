@@ -62,8 +62,8 @@ impl Courier {
     }
 
     /// What is read ahead goes stale, so beyond a second's worth that is only done to find lanes that are free.
-    pub fn has_use_for_more(&self, unsettled: usize) -> bool {
-        self.rate().is_none_or(|rate| unsettled < rate.get() as usize || self.pace.is_underused(rate))
+    pub fn has_use_for_more(&self, unsettled: usize, seeks_lanes: bool) -> bool {
+        self.rate().is_none_or(|rate| unsettled < rate.get() as usize || seeks_lanes && self.pace.is_underused(rate))
     }
 
     /// The most records that the present rate allows in a batch.

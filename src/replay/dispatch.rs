@@ -50,7 +50,7 @@ pub async fn dispatch(
             && !is_fed
             && in_flight.len() < schedule.rules.sink.concurrency
             && schedule.has_room()
-            && courier.has_use_for_more(schedule.unsettled());
+            && courier.has_use_for_more(schedule.unsettled(), !schedule.rules.sink.partitions_apart);
         tokio::select! {
             Some(joined) = in_flight.join_next() => {
                 let taken = joined.map_err(Into::into).and_then(|(task, answer)| match answer? {

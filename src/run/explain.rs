@@ -208,12 +208,7 @@ async fn tell_history(
     {
         let journal = state.journal(&run.id).await?;
         for (position, told) in positions.iter().zip(records.iter_mut()) {
-            let slot = run
-                .frozen
-                .plan
-                .stretches
-                .iter()
-                .position(|theirs| theirs.is_in_partition_of(&plan.stretches[position.slot]));
+            let slot = run.frozen.plan.slot_of(&plan.stretches[position.slot]);
             let Some(theirs) = slot.map(|slot| Position { slot, ..*position }) else { continue };
             let attempt = |outcome: Settled| Attempt {
                 run: run.id.clone(),

@@ -80,6 +80,8 @@ pub(crate) struct Journal {
     settled: [OffsetSet; 6],
     /// What `retry` has taken out of the other sets.
     pub reopened: OffsetSet,
+    /// For an audit: what runs sent, and the business did not decline. Each stands for its key before one that it did.
+    pub sent_before: OffsetSet,
     pub checkpoint: Vec<i64>,
     pub sink_mark: Option<String>,
     pub reasons: HashMap<Position, String>,
@@ -101,13 +103,6 @@ impl Journal {
     /// What failed or is in doubt.
     pub fn troubled(&self) -> OffsetSet {
         self.union(&[Settled::Failed, Settled::InDoubt])
-    }
-
-    /// Keeps only declines: those of a later run, and those here that it did not overturn.
-    fn follow_declines(&mut self, later: &Self) {
-        let declined = &mut self.settled[Settled::Declined as usize];
-        declined.remove(&later.union(&Settled::ALL));
-        declined.add(later.of(Settled::Declined));
     }
 
     pub fn outcome(&self, at: Position) -> Option<Settled> {
@@ -151,16 +146,23 @@ fn delete_set_aside(sql: &mut Sql, run: &str, Position { slot, offset }: Positio
 }
 
 impl State {
-    /// The records of a plan that the business declined when they were last sent, in a run of any window. No row is
-    /// expected for those.
+    /// What the business declined of a plan's records, in the latest run of each window: no row is expected for those.
+    /// Windows may overlap, and any other outcome weighs more.
     pub async fn declined(&mut self, identity: &Identity, plan: &Plan) -> Result<Journal> {
-        let mut declined = Journal::default();
-        for run in self.recent_runs(identity, u32::MAX as usize).await?.into_iter().rev() {
-            if plan.has_slots_of(&run.frozen.plan) {
-                declined.follow_declines(&self.journal(&run.id).await?);
+        let (mut all, mut declined) = (Journal::default(), OffsetSet::default());
+        for run in self.latest_runs(identity).await?.into_iter().filter(|run| run.frozen.plan.topic_id == plan.topic_id)
+        {
+            let journal = self.journal(&run.id).await?;
+            let sent = journal.union(&[Settled::Applied, Settled::AlreadyApplied, Settled::Failed, Settled::InDoubt]);
+            for (slot, stretch) in plan.stretches.iter().enumerate() {
+                if let Some(theirs) = run.frozen.plan.slot_of(stretch) {
+                    declined.add_slot(slot, journal.of(Settled::Declined), theirs);
+                    all.sent_before.add_slot(slot, &sent, theirs);
+                }
             }
         }
-        Ok(declined)
+        all.settled[Settled::Declined as usize] = declined.without(&all.sent_before);
+        Ok(all)
     }
 
     pub async fn journal(&mut self, run: &str) -> Result<Journal> {

@@ -157,6 +157,13 @@ impl State {
         self.stored_runs(job, "job = ? AND cluster_id = ?", &[job, cluster], most).await
     }
 
+    /// The latest of each window.
+    pub(super) async fn latest_runs(&mut self, Identity { job, cluster, .. }: &Identity) -> Result<Vec<StoredRun>> {
+        const LATEST: &str = "job = ? AND cluster_id = ? AND status <> 'abandoned'
+            AND started_at IN (SELECT max(started_at) FROM kreplay_runs WHERE job = ? AND cluster_id = ? GROUP BY extent)";
+        self.stored_runs(job, LATEST, &[job, cluster, job, cluster], u32::MAX as usize).await
+    }
+
     /// Whether this job has used the group on this cluster.
     pub async fn knows_group(&mut self, Identity { job, cluster, .. }: &Identity, name: &str) -> Result<bool> {
         const QUERY: &str = "SELECT 1 FROM kreplay_runs WHERE group_name = ? AND job = ? AND cluster_id = ?";

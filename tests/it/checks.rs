@@ -171,9 +171,12 @@ fn what_the_live_consumer_books_meanwhile_is_not_sent() {
     assert_eq!(service.payments(), Vec::from_iter(0..60));
 }
 
-#[test]
-fn what_runs_of_other_windows_declined_is_not_expected() {
-    let mut case = Case::new(Engine::Sqlite, 1);
+on_databases!(what_runs_of_other_windows_declined_is_not_expected);
+fn what_runs_of_other_windows_declined_is_not_expected(engine: Engine) {
+    let mut case = Case::new(engine, 1);
+    if engine != Engine::Sqlite {
+        case.state = case.db.url.clone();
+    }
     case.topic.write((0..4).map(|n| payment(n).at(110 + 20 * n as i64)));
     let _service =
         checked(&mut case, |request| request.payment() % 2 == 0, |request| [200, 422][request.payment() % 2]);
@@ -183,4 +186,16 @@ fn what_runs_of_other_windows_declined_is_not_expected() {
         case.start(&["--from", &from, "--to", &to]).wait().verified().counts("applied=1 declined=1");
     }
     case.json("reconcile", &[]).verified().counts("declined=2 expected=2");
+}
+
+#[test]
+fn a_decline_excuses_no_later_record_of_its_key() {
+    let mut case = Case::new(Engine::Sqlite, 1);
+    case.topic.write([payment(1).at(110), payment(1).at(160)]);
+    let _service = checked(&mut case, |_| false, |request| if request.number == 0 { 422 } else { 200 });
+    case.set("sink.declined = [422]");
+    let [from, middle, to] = [100, 140, 200].map(|millis| (BASE + millis).to_string());
+    case.start(&["--from", &from, "--to", &middle]).wait().counts("declined=1");
+    case.start(&["--from", &middle, "--to", &to]).wait().mismatch();
+    assert_eq!(case.json("reconcile", &[]).mismatch().findings(), ["missing T00001"]);
 }
