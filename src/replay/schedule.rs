@@ -105,8 +105,12 @@ impl Scheduler {
     }
 
     pub fn has_room(&self) -> bool {
-        // A few batches on there is another partition, unless there is only one.
-        let most = if self.rules.sink.partitions_apart { 4 * self.rules.sink.batch_bytes } else { MOST_OPEN_BYTES };
+        // The next chunk has another partition, unless there is only one.
+        let most = if self.rules.sink.partitions_apart {
+            self.rules.sink.concurrency * self.rules.sink.batch_bytes
+        } else {
+            MOST_OPEN_BYTES
+        };
         !self.queue.has_ready()
             && self.open.iter().filter(|open| open.unsettled > 0).map(|open| open.bytes).sum::<usize>() < most.max(1)
     }

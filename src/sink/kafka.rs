@@ -109,17 +109,24 @@ impl Shared {
         }
     }
 
+    /// Asking about a topic connects it at once; otherwise librdkafka's timers would take up to a second.
+    fn another_publisher(&self, topic: Option<&str>) -> Result<Arc<Publisher>> {
+        let publisher = Publisher::new(&self.spec.cluster)?;
+        _ = topic.map(|topic| publisher.partition_count(topic));
+        Ok(Arc::new(publisher))
+    }
+
     fn deliver(&self, batch: &Batch) -> Result<Answer> {
+        let routes = self.route_all(batch)?;
         let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         let spare = idle().pop();
-        let publisher = spare.map_or_else(|| Publisher::new(&self.spec.cluster).map(Arc::new), Ok)?;
-        let answer = self.publish(&publisher, batch);
+        let publisher = spare.map_or_else(|| self.another_publisher(routes.iter().flatten().next().copied()), Ok)?;
+        let answer = self.publish(&publisher, batch, routes);
         idle().push(publisher);
         answer
     }
 
-    fn publish(&self, publisher: &Publisher, batch: &Batch) -> Result<Answer> {
-        let routes = self.route_all(batch)?;
+    fn publish(&self, publisher: &Publisher, batch: &Batch, routes: Vec<Result<&str, String>>) -> Result<Answer> {
         let outgoing = batch.items().zip(&routes).enumerate().filter_map(|(number, (item, route))| {
             let (record, topic) = (item.record(), *route.as_ref().ok()?);
             let partition = self.spec.same_partition.then_some(record.partition);
@@ -154,6 +161,8 @@ impl Sink for KafkaSink {
     fn preferences(&self) -> Preferences {
         Preferences {
             batch: self.0.batch,
+            // Each partition that a batch touches costs a request.
+            batch_bytes: 6 << 20,
             // While one batch is compressed and acknowledged, the next is queued.
             concurrency: 2,
             partitions_apart: true,
