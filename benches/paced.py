@@ -12,7 +12,7 @@ from urllib.request import urlopen
 from ledger import SERVERS, Ledger, execute
 from payments import Payments, shaped, the_incident
 from timing import Contender, compare, expect
-from world import Tables, job, run, serve, start
+from world import WORK, Tables, job, run, serve, start
 
 
 @contextmanager
@@ -21,7 +21,7 @@ def delivering(limit: Tables) -> Iterator[tuple[int, str]]:
     ledger = Ledger(the_incident(0))
     ledger.fill()
     execute(ledger.url(), "ALTER TABLE ledger ADD arrived timestamptz DEFAULT clock_timestamp()")
-    process = start(*run(job("pay-notify", ledger.job(), {"limit": limit}), "--fresh"), stderr=subprocess.PIPE)
+    process = start(*run(job("pay-notify", ledger.job(), {"limit": limit}), "--fresh", "--state", f"sqlite://{WORK}/stopped.db"), stderr=subprocess.PIPE)
     expect(any("to deliver" in line for line in process.stderr or []), True)
     time.sleep(6)
     yield process.pid, ledger.url()
@@ -59,7 +59,7 @@ def guard() -> None:
 
 def gentle_incident() -> None:
     ledger = Ledger(the_incident())
-    ours = run(job("pay-notify", ledger.job(), {"limit": {"rate": 800}}), "--fresh")
+    ours = run(job("pay-notify", ledger.job(), {"limit": {"rate": 800}}))
     compare("incident at 800 a second", [Contender("kreplay", [ours], ledger.check_report)], ledger.fill, repeat=1)
 
 
